@@ -1,0 +1,3 @@
+from earmark_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Hard, hierarchical budgets for fleets of AI agents."""

@@ -1,0 +1,1 @@
+"""The ledger, and the hosts that run it on RocksDB and Kafka."""
