@@ -112,6 +112,8 @@ def loads(content: bytes, file: str) -> Node:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
         remedy = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if "\xa0".encode() in content:
+            remedy += " The file has no-break spaces, as pasted text often does: retype them as plain spaces."
         raise FileError(f"{file}:{line}: is not valid YAML: {error.problem}{begun}.{remedy}") from None
     except RecursionError:
         raise FileError(f"{file}: is nested more than {_MAX_DEPTH} deep.") from None

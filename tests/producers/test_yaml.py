@@ -48,6 +48,7 @@ def test_a_merge_fills_in_only_what_was_left_out():
         (b"", ":1: 'limit' is missing"),
         (b"colour: red", ":1: unknown key 'colour'. Use one of: limit"),
         (b"limit:\n\ta: 1", ":2: is not valid YAML.*not tabs"),
+        ("a:\xa01\nlimit: 2".encode(), ":2: .*no-break spaces"),
         (b"limit: 1\n---\nlimit: 2", ":3: a second document"),
         ("limit: 1\n# café au lait".encode("cp1252"), ":2: .*Save it as UTF-8"),
         ("limit: 1".encode("utf-16-le"), ":1: .*Save it as UTF-8"),

@@ -35,6 +35,8 @@ class RatesFile:
 
 def read(root: Node) -> RatesFile:
     top = root.fields(("currency", "per_dollar", "aliases", "models"))
+    if not top:
+        raise root.error("the rates file is empty. Add `aliases` or `models`, or go without it to use list prices.")
     currency = top["currency"].parse(_currency) if "currency" in top else "USD"
     per_dollar = Fraction(1) if currency == "USD" else None
     if "per_dollar" in top:

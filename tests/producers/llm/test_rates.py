@@ -110,6 +110,7 @@ def test_no_dollar_rate_is_booked_as_another_currency(load):
     ("text", "message"),
     [
         ("model: {}", ":1: unknown key 'model'. Did you mean 'models'"),
+        ("", ":1: the rates file is empty"),
         ("currency: euro", ":1: 'euro' is not a currency code"),
         ("per_dollar: 0.9", ":1: .*Name it in `currency`"),
         ("currency: EUR\nper_dollar: 0", ":2: a factor of zero"),
