@@ -24,9 +24,11 @@ FOLDER: Final = Path(__file__).with_name("avro")
 INDEX: Final = "fingerprints.json"
 # Fields that repeat from one message to the next. They come last in a schema, and as an Avro record is its fields
 # end to end, their bytes can be remembered.
-STEADY: Final = frozenset(
-    ["root_id", "node_id", "ancestor_path", "executor_id", "reason", "labels", "currency", "retry_of", "reservation_id", "action_class", "shares", "contingent", "timeout_ms", "outcome", "code", "duplicate", "execution", "accounting", "max_tokens", "resource", "period"]
-)
+STEADY: Final = {
+    *("root_id", "node_id", "ancestor_path", "executor_id", "reason", "labels", "currency", "retry_of"),
+    *("reservation_id", "action_class", "shares", "contingent", "timeout_ms", "outcome", "code", "duplicate"),
+    *("execution", "accounting", "max_tokens", "resource", "period"),
+}
 _MARKER: Final = b"\xc3\x01"
 _MEMO_BYTES: Final = 1 << 20
 _pack: Final = msgspec.msgpack.encode

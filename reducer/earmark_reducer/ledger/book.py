@@ -131,7 +131,7 @@ class Book:
                 return
         self.entries.append(Entry(node.id, status, {resource: n}, was, lender))
 
-    def emit(self, kind: type[Event], node: Node, **fields: Any) -> None:
+    def emit(self, kind: type[Event], node: Node, /, **fields: Any) -> None:
         root = self.root
         root.info.events += 1
         self.state.dirty[root.key] = root.row
@@ -152,7 +152,7 @@ class Book:
             for alarmed, resource in alarms:
                 self._emit_thresholds(alarmed, alarmed.row, resource)
 
-    def emit_for(self, command: OperatorCommand | None, kind: type[Requested], node: Node, **fields: Any) -> None:
+    def emit_for(self, command: OperatorCommand | None, kind: type[Requested], node: Node, /, **fields: Any) -> None:
         self.emit(kind, node, actor=command and command.actor, note=command and command.note, **fields)
 
     def _emit_thresholds(self, node: Node, row: Budget, resource: str) -> None:

@@ -224,7 +224,7 @@ def _mark_spent(
 
 def _cut(draws: list[Draw], amount: int) -> list[Draw]:
     """Remove so much from the end of the draws, and return it, last first."""
-    cut = []
+    cut: list[Draw] = []
     while amount and draws:
         last = draws[-1]
         if last.amount > amount:

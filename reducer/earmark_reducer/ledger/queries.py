@@ -149,7 +149,8 @@ def _page(
     book: Book, command: Listing, listing: str, view: Callable[[str], _View | None]
 ) -> tuple[list[_View], str | None]:
     names = list(islice(book.state.members(listing, command.after, command.limit + 1), command.limit + 1))
-    views, size = [], 0
+    views: list[_View] = []
+    size = 0
     for place, name in enumerate(names):
         if place == command.limit or size > _PAGE_BYTES:
             return views, names[place - 1]

@@ -42,6 +42,7 @@ class Trial:
         for row, value in self._saved:
             saved = decode_row(value)
             if isinstance(row, Budget):
+                assert isinstance(saved, Budget)
                 for resource, balance in row.balances.items():
                     _assign(balance, saved.balances.get(resource) or Balance())
                 del row.pools[len(saved.pools) :]
@@ -50,6 +51,7 @@ class Trial:
                 saved.balances, saved.pools, saved.root = row.balances, row.pools, row.root
                 _assign(row, saved)
             else:
+                assert isinstance(row, Reservation) and isinstance(saved, Reservation)
                 _assign(row.pool, saved.pool)
 
 

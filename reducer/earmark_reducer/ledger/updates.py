@@ -36,11 +36,11 @@ def update_budget(book: Book, command: UpdateBudget) -> Decision:
     with Trial(book, [node]) as trial:
         if command.frozen is False:
             row.frozen = False
-        named = {None: command.limits, **command.period_limits}
-        for period, changes in named.items():
+        named = [(None, command.limits), *command.period_limits.items()]
+        for period, changes in named:
             _set_limits(row, period, changes)
         claims = _resize(book, node, command)
-        for period, changes in named.items():
+        for period, changes in named:
             for resource in changes or ():
                 _check_not_below_used(book, node, resource, period)
         secure(book, claims)

@@ -1,0 +1,40 @@
+"""The row that says how far a shard has got. It is written last in every commit."""
+
+from typing import Final
+
+import msgspec
+
+from earmark_schemas.errors import EarmarkError
+
+FORMAT: Final = 1
+KEY: Final = "checkpoint"
+
+
+class Halt(EarmarkError):
+    """Going on would corrupt the ledger. The message gives the cause and a way out."""
+
+
+class Checkpoint(msgspec.Struct):
+    format: int = FORMAT
+    clock: int = 0
+    # The last sequence number on each output.
+    sequences: dict[str, int] = {}
+    # On Kafka: the next offset of each input, and what the topics were when the shard began.
+    offsets: dict[str, int] = {}
+    topic_ids: dict[str, str] = {}
+    partitions: int = 0
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_checkpoint(value: bytes | None) -> Checkpoint:
+    if value is None:
+        return Checkpoint()
+    if (found := msgspec.msgpack.decode(value, type=_Versioned).format) > FORMAT:
+        raise Halt(f"The state has format {found}, and this Earmark reads up to {FORMAT}. Upgrade Earmark here.")
+    return msgspec.msgpack.decode(value, type=Checkpoint)

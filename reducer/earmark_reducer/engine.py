@@ -1,0 +1,45 @@
+"""A ledger over a store: the part that every host shares."""
+
+from collections.abc import Iterator
+
+from earmark_reducer import checkpoint
+from earmark_reducer.ledger import Ledger, State
+from earmark_reducer.ledger.state import DEFAULT_CACHE_ROWS, Change, Reindex
+from earmark_reducer.store import Store
+from earmark_schemas.codec import Codec
+from earmark_schemas.events import Event, settlement_topic
+from earmark_schemas.topics import LEDGER, OUTPUTS
+
+
+class Engine:
+    """After a commit that may have failed, throw it away and make another from the store."""
+
+    def __init__(self, store: Store, cache_rows: int = DEFAULT_CACHE_ROWS) -> None:
+        self.checkpoint = store.checkpoint()
+        self.checkpoint.format = checkpoint.FORMAT
+        self.checkpoint.sequences = dict.fromkeys(OUTPUTS, 0) | self.checkpoint.sequences
+        self.state = State(store, self.checkpoint.clock, cache_rows)
+        self.ledger = Ledger(self.state, self.checkpoint.clock)
+
+    def number(self, topic: str) -> int:
+        """The sequence number for the next record on an output."""
+        sequences = self.checkpoint.sequences
+        sequences[topic] = number = sequences[topic] + 1
+        return number
+
+    def publish(self, codec: Codec) -> Iterator[tuple[str, int, Event, bytes]]:
+        """Take out the new events, each once for every topic that carries it, with its number there and its bytes."""
+        events = self.ledger.events
+        for event in events:
+            value = codec.encode(event)
+            yield LEDGER, self.number(LEDGER), event, value
+            if topic := settlement_topic(event):
+                yield topic, self.number(topic), event, value
+        events.clear()
+
+    def drain(self) -> tuple[list[Change], list[Reindex]]:
+        """What a commit must store, the checkpoint last."""
+        changes, reindex = self.state.drain()
+        self.checkpoint.clock = self.ledger.clock
+        changes.append((checkpoint.KEY, self.checkpoint.encode()))
+        return changes, reindex
