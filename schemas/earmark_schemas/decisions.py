@@ -75,6 +75,7 @@ class BudgetAnswer(Decision, kw_only=True):
     settings: Annotated[Settings, doc("What has been set on it.")]
     balances: Annotated[dict[str, Balance], doc("Each resource limited on its path or used in its subtree.")]
     suspended: Annotated[list[str], doc("For a root, the first 100 executors suspended for an overrun.")]
+    events: Annotated[int, doc("How many ledger events its root had then, which places the answer in the ledger.")] = 0
 
 
 class BudgetPage(Decision, kw_only=True):

@@ -28,7 +28,8 @@ def query(book: Book, command: Query) -> Decision:
     book.check_topic()
     names = book.state.members(indexes.suspended_in(node.id)) if node.row.root and node.info.suspended else ()
     suspended = (name for name in names if book.state.get(key_of(SUSPENSION, node.id, name)))
-    return BudgetAnswer(**msgspec.structs.asdict(view_of(book, node)), suspended=list(islice(suspended, 100)))
+    view = msgspec.structs.asdict(view_of(book, node))
+    return BudgetAnswer(**view, suspended=list(islice(suspended, 100)), events=node.info.events)
 
 
 def list_budgets(book: Book, command: ListBudgets) -> Decision:
