@@ -5,10 +5,10 @@ import os
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Final
+from typing import IO, Final
 
 from earmark_reducer.engine import Engine
 from earmark_reducer.store import Store, StoreError
@@ -20,10 +20,28 @@ from earmark_schemas.errors import EarmarkError
 STORE: Final = "store"
 _OWNER: Final = "owner"
 _TIMERS_PER_COMMIT: Final = 2000
+# The process that first opened a store. RocksDB's background threads are there alone.
+_opened_in: int | None = None
 
 
 class Owned(EarmarkError):
     pass
+
+
+def now_millis() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def exists(folder: Path) -> bool:
+    return (folder / STORE / "CURRENT").exists()
+
+
+def check_not_forked() -> None:
+    if _opened_in not in (None, os.getpid()):
+        raise EarmarkError(
+            f"This process was forked from process {_opened_in}, which had opened a file: ledger, and RocksDB does not "
+            "survive a fork. Start processes with multiprocessing's spawn, or use Kafka to share a ledger."
+        )
 
 
 def record_key(topic: str, sequence: int) -> bytes:
@@ -32,11 +50,13 @@ def record_key(topic: str, sequence: int) -> bytes:
 
 
 class LocalReader:
-    """Sees the folder as it was when opened, or at the last `catch_up`. Not safe to share between threads."""
+    """Sees the folder as it was when opened, or at the last `refresh`. Not safe to share between threads."""
 
     def __init__(self, folder: Path) -> None:
-        if not (folder / STORE / "CURRENT").exists():
+        if not exists(folder):
             raise EarmarkError(f"There is no ledger in {folder}. Check the URL, or create a root budget there first.")
+        _note_opening()
+        self._folder = folder
         with ExitStack() as held:
             scratch = Path(held.enter_context(TemporaryDirectory(prefix="earmark-")))
             self.store = held.enter_context(closing(_open_beside_writer(folder / STORE, scratch)))
@@ -45,8 +65,13 @@ class LocalReader:
     def close(self) -> None:
         self._held.close()
 
-    def catch_up(self) -> None:
+    def refresh(self) -> None:
+        """See what is new. If a timer is due and nobody owns the folder, own it just long enough to fire that."""
         self.store.catch_up()
+        if self._is_due(now_millis()):
+            with suppress(Owned, PermissionError), closing(LocalLedger(self._folder)) as ledger:
+                ledger.apply((), now_millis())
+            self.store.catch_up()
 
     def end(self, topic: str) -> int:
         """The last sequence number on a topic."""
@@ -56,10 +81,6 @@ class LocalReader:
         found = self.store.scan(record_key(topic, after + 1), record_key(topic, 2**63), limit)
         return [(int.from_bytes(key[-8:]), value) for key, value in found]
 
-    def is_due(self, now: int) -> bool:
-        """Whether an owner would fire a timer now."""
-        return Engine(self.store).state.urgent.first(now) is not None
-
     def ask(self, command: Command, now: int) -> Decision:
         """What the owner would answer to a query now. Nothing is stored."""
         ledger = Engine(self.store).ledger
@@ -67,14 +88,19 @@ class LocalReader:
             ledger.events.clear()
         return ledger.apply(command, command.topics[0])
 
+    def _is_due(self, now: int) -> bool:
+        """Whether an owner would fire a timer now."""
+        return Engine(self.store).state.urgent.first(now) is not None
+
 
 class LocalLedger:
     """Owns the folder until it is closed. Not safe to share between threads."""
 
     def __init__(self, folder: Path, wait_seconds: float = 0) -> None:
+        _note_opening()
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held:
-            _own(folder, held, time.monotonic() + wait_seconds)
+            self._lock = _own(folder, held, time.monotonic() + wait_seconds)
             self.store = held.enter_context(closing(Store(folder / STORE)))
             self._engine: Engine | None = Engine(self.store)
             self._held = held.pop_all()
@@ -82,6 +108,10 @@ class LocalLedger:
 
     def close(self) -> None:
         self._held.close()
+
+    def disown(self) -> None:
+        """In a forked child: close its copy of the lock, which would outlive a parent that is killed."""
+        self._lock.close()
 
     def quiet_until(self) -> int:
         """No timer is due before this."""
@@ -111,7 +141,13 @@ class LocalLedger:
         self.store.write(*engine.drain(), records, sync=True)
 
 
-def _own(folder: Path, held: ExitStack, deadline: float) -> None:
+def _note_opening() -> None:
+    global _opened_in
+    check_not_forked()
+    _opened_in = os.getpid()
+
+
+def _own(folder: Path, held: ExitStack, deadline: float) -> IO[str]:
     file = held.enter_context((folder / _OWNER).open("a+"))
     while True:
         try:
@@ -129,6 +165,7 @@ def _own(folder: Path, held: ExitStack, deadline: float) -> None:
     file.truncate(0)
     file.write(f"process {os.getpid()} ({Path(sys.argv[0]).name or 'python'})")
     file.flush()
+    return file
 
 
 def _open_beside_writer(folder: Path, scratch: Path) -> Store:

@@ -1,0 +1,214 @@
+"""A link's way to a reducer on Kafka.
+
+A caller produces its own command when all that it needs is known. Otherwise the command joins a backlog, which the
+preparing thread sends in order once it has the partition count and the end of the root's `decisions` partition.
+The listening thread owns the consumer, and completes the futures.
+"""
+
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from earmark import _forks
+from earmark._brokers import Brokers, Misconfigured, explain
+from earmark._link import MOST_POSTS, NoAnswer, Request, closed_early
+from earmark._listener import Listener
+from earmark_schemas.codec import Codec
+from earmark_schemas.connection import Cluster
+from earmark_schemas.errors import EarmarkError
+from earmark_schemas.registry import RegistryUnavailable
+from earmark_schemas.topics import DECISIONS, partition_for
+
+_PRODUCER: Final = {
+    "linger.ms": 0,
+    "message.timeout.ms": 0,  # Never: a post waits out an outage.
+    "queue.buffering.max.messages": 2 * MOST_POSTS,
+    "allow.auto.create.topics": False,
+}
+_POLL_SECONDS: Final = 0.05
+_RETRY_SECONDS: Final = 0.2
+_LOOKUP_SECONDS: Final = 3.0
+# New topics and ACLs take a moment to reach every broker.
+_GRACE_SECONDS: Final = 1.5
+
+
+class KafkaTransport:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._lock = threading.Lock()
+        self._listener = Listener(cluster, self._lock)
+        self._backlog: deque[Request] = deque()
+        # Handed to the producer, and not yet acknowledged.
+        self._unsent: set[Request] = set()
+        self._producer: Producer | None = None
+        self._brokers: Brokers | None = None
+        self._registry_codec: Codec | None = None
+        self._framed: set[type] = set()
+        self._partitions = 0
+        self._topics: dict[str, str] = {}
+        self._trouble: EarmarkError | None = None
+        self._closed = False
+        self._to_prepare, self._to_listen = threading.Event(), threading.Event()
+        self._threads = [
+            threading.Thread(target=work, name=f"earmark{work.__name__}", daemon=True)
+            for work in (self._prepare, self._listen)
+        ]
+        _forks.hold(self)
+        for thread in self._threads:
+            thread.start()
+
+    def send(self, request: Request) -> None:
+        with self._lock:
+            if self._closed:
+                raise closed_early()
+            if self._backlog or not self._produce(request):
+                self._backlog.append(request)
+                self._to_prepare.set()
+            if request.deadline is not None:
+                self._listener.time(request)
+        if not self._to_listen.is_set():
+            self._to_listen.set()
+
+    def partitions(self) -> int:
+        return self._partitions or Brokers(self._cluster).partitions(DECISIONS)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            left = [*self._backlog, *self._unsent, *self._listener.waiting()]
+        self._to_prepare.set()
+        self._to_listen.set()
+        for request in left:
+            request.fail(NoAnswer(f"{closed_early()} {self._trouble}") if self._trouble else closed_early())
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join()
+        _forks.release(self)
+
+    def _produce(self, request: Request) -> bool:
+        """With the lock. False if something must be looked up first."""
+        command, name = request.command, self._topics.get(request.topic)
+        if name is None or (self._registry_codec and type(command) not in self._framed):
+            return False
+        partition = partition_for(command.root_id, self._partitions)
+        if request.deadline is not None and not self._listener.covers(partition):
+            return False
+        assert self._producer is not None
+        value = self._registry_codec.encode(command) if self._registry_codec else request.value
+        try:
+            self._producer.produce(
+                name, value, command.root_id.encode(), partition, on_delivery=partial(self._delivered, request)
+            )
+        except BufferError:
+            raise NoAnswer(f"Too many commands are waiting for {self._cluster}. Check that it is running.") from None
+        except KafkaException as error:
+            raise explain(self._cluster, request.topic, error.args[0]) from None
+        self._unsent.add(request)
+        if request.deadline is not None:
+            self._listener.expect(partition, request)
+        return True
+
+    def _delivered(self, request: Request, error: KafkaError | None, _: Message) -> None:
+        with self._lock:
+            self._unsent.discard(request)
+        if error is not None:
+            request.fail(explain(self._cluster, request.topic, error))
+        elif request.deadline is None:
+            request.succeed(None)
+
+    def _prepare(self) -> None:
+        refused_since = None
+        while not self._closed:
+            if not self._to_prepare.wait(1) and self._brokers:
+                self._brokers.poll()
+            self._to_prepare.clear()
+            while (request := self._send_backlog()) is not None:
+                try:
+                    self._look_up(request)
+                    self._trouble = refused_since = None
+                except EarmarkError as error:
+                    self._trouble = error
+                    if isinstance(error, Misconfigured):
+                        refused_since = refused_since or time.monotonic()
+                        hopeless = time.monotonic() - refused_since > _GRACE_SECONDS
+                    else:
+                        hopeless = not isinstance(error, NoAnswer | RegistryUnavailable)
+                    if hopeless:
+                        request.fail(type(error)(*error.args))
+                    else:
+                        time.sleep(_RETRY_SECONDS)
+        self._brokers = None
+
+    def _send_backlog(self) -> Request | None:
+        """Return the first request that cannot go yet."""
+        while True:
+            with self._lock:
+                if self._closed or not self._backlog:
+                    return None
+                request, failure = self._backlog[0], None
+                try:
+                    if not request.future.done() and not self._produce(request):
+                        return request
+                except EarmarkError as error:
+                    failure = error
+                self._backlog.popleft()
+            if failure:
+                request.fail(failure)
+            self._to_listen.set()
+
+    def _look_up(self, request: Request) -> None:
+        cluster = self._cluster
+        if self._brokers is None:
+            self._listener.codec = cluster.codec()
+            if "schema.registry.url" in cluster.properties:
+                self._registry_codec = self._listener.codec
+            self._producer = self._producer or cluster.producer(_PRODUCER)
+            self._brokers = Brokers(cluster, _LOOKUP_SECONDS)
+        if request.topic not in self._topics:
+            self._partitions = self._brokers.partitions(request.topic)
+            assert self._producer is not None
+            with suppress(KafkaException):  # Or the producer would wait for its next scan to learn of the topic.
+                self._producer.list_topics(cluster.topic(request.topic), _LOOKUP_SECONDS)
+            self._topics[request.topic] = cluster.topic(request.topic)
+        if self._registry_codec:
+            self._registry_codec.encode(request.command)  # The first of each type asks the registry for its id.
+            self._framed.add(type(request.command))
+        partition = partition_for(request.command.root_id, self._partitions)
+        if request.deadline is not None and not self._listener.covers(partition):
+            self._listener.cover(partition, self._brokers.ends(DECISIONS, [partition])[partition])
+
+    def _listen(self) -> None:
+        while not self._closed:
+            self._to_listen.clear()
+            if self._listener.listen(_POLL_SECONDS):
+                self._to_listen.set()  # Which spares the callers doing so.
+            elif self._unsent and self._producer is not None:
+                self._producer.poll(_POLL_SECONDS)
+            elif not self._closed:
+                self._to_listen.wait(_POLL_SECONDS if self._backlog else 1)
+            if self._producer is not None:
+                self._producer.poll(0)
+            for request in self._listener.overdue():
+                request.fail(self._why_unanswered(request))
+        self._listener.close()
+        self._threads[0].join()
+        if self._producer is not None:
+            self._producer.purge()
+            self._producer.poll(0)
+            self._producer = None
+
+    def _why_unanswered(self, request: Request) -> NoAnswer:
+        unreachable = explain(self._cluster, request.topic, KafkaError(KafkaError._TIMED_OUT))
+        if request in self._unsent:
+            return NoAnswer(f"{unreachable} The command may still be applied.")
+        if request.partition is None:
+            return NoAnswer(str(self._trouble or unreachable))
+        return NoAnswer(
+            f"Kafka at {self._cluster} took the command, but no reducer answered in time. Check that `earmark run` is "
+            f"running with the prefix {self._cluster.prefix!r}, and keeping up. The command may still be applied."
+        )
