@@ -91,6 +91,11 @@ def place_of(message: Message) -> tuple[int, int]:
     return message.partition(), message.offset()  # type: ignore[return-value]  # Only a fault can lack them.
 
 
+def sequence_of(message: Message) -> int | None:
+    sequence = dict(message.headers() or ()).get(SEQUENCE_HEADER)
+    return int(sequence) if sequence and sequence.isdigit() else None
+
+
 def is_end(cluster: Cluster, topic: str, error: KafkaError, partition: int) -> bool:
     """True at a partition's end, and False for a fault that the consumer retries. Any other is raised."""
     if error.code() == KafkaError._PARTITION_EOF:
@@ -117,9 +122,8 @@ def record_of(message: Message, topic: str, codec: Codec) -> Record:
     key, value = (message.key() or b"").decode(errors="replace"), message.value() or b""
     if topic in INPUTS:
         return Record(partition, offset, None, key, b"", read_input(value, codec))
-    sequence = dict(message.headers() or ()).get(SEQUENCE_HEADER)
     try:
         decoded = read_output(value, codec)
     except Unreadable as error:
         raise EarmarkError(f"{message.topic()}, partition {partition}, offset {offset}: {error}") from None
-    return Record(partition, offset, int(sequence) if sequence and sequence.isdigit() else None, key, value, decoded)
+    return Record(partition, offset, sequence_of(message), key, value, decoded)

@@ -63,6 +63,8 @@ class Link:
     A command that is too large for the ledger gets its INVALID decision at once.
     """
 
+    _transport: Transport | None
+
     def __init__(self, connect: Callable[[], Transport]) -> None:
         self._connect = connect
         self._closed = False
@@ -140,7 +142,7 @@ class Link:
     def _start_afresh(self) -> None:
         self._changed = threading.Condition()
         self._posts = 0
-        self._transport: Transport | None = None
+        self._transport = None
         _forks.hold(self, self._start_afresh)
 
     def _open(self) -> Transport:

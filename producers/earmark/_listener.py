@@ -3,9 +3,9 @@
 import math
 import threading
 import time
-from typing import Final
+from typing import Any, Final
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import OFFSET_INVALID, Consumer, KafkaError, Message, TopicPartition
 
 from earmark._brokers import Misconfigured, explain
 from earmark._link import NoAnswer, Request
@@ -72,11 +72,11 @@ class Listener:
         if first is not None:
             expected = self._expected
             for message in first, *consumer.consume(1000, 0):
-                headers = message.headers()
+                headers: Any = message.headers()
                 if headers:
-                    for name, value in headers:  # type: ignore[misc]
+                    for name, value in headers:
                         if value in expected and name == ID_HEADER:
-                            self._answer(value, message)  # type: ignore[arg-type]
+                            self._answer(value, message)
                 elif error := message.error():
                     self._failed(error, message.partition())
         return following
@@ -149,5 +149,5 @@ class Listener:
             if not same:
                 del self._expected[key]
 
-    def _place(self, partition: int, *offset: int) -> TopicPartition:
-        return TopicPartition(self._cluster.topic(DECISIONS), partition, *offset)
+    def _place(self, partition: int, offset: int = OFFSET_INVALID) -> TopicPartition:
+        return TopicPartition(self._cluster.topic(DECISIONS), partition, offset)

@@ -100,7 +100,8 @@ class LocalLedger:
         _note_opening()
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held:
-            self._lock = _own(folder, held, time.monotonic() + wait_seconds)
+            rule = "only one process can write to it. Stop that one, or use Kafka to share a ledger"
+            self._lock = own(folder / _OWNER, held, f"The ledger in {folder}", rule, wait_seconds)
             self.store = held.enter_context(closing(Store(folder / STORE)))
             self._engine: Engine | None = Engine(self.store)
             self._held = held.pop_all()
@@ -147,8 +148,10 @@ def _note_opening() -> None:
     _opened_in = os.getpid()
 
 
-def _own(folder: Path, held: ExitStack, deadline: float) -> IO[str]:
-    file = held.enter_context((folder / _OWNER).open("a+"))
+def own(lock: Path, held: ExitStack, what: str, rule: str, wait_seconds: float) -> IO[str]:
+    """Lock a file until `held` closes or the process dies, and write in it who has."""
+    deadline = time.monotonic() + wait_seconds
+    file = held.enter_context(lock.open("a+"))
     while True:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -156,10 +159,7 @@ def _own(folder: Path, held: ExitStack, deadline: float) -> IO[str]:
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 file.seek(0)
-                raise Owned(
-                    f"The ledger in {folder} is owned by {file.read() or 'another process'}, and only one process can "
-                    "write to it. Stop that one, or use Kafka to share a ledger."
-                ) from None
+                raise Owned(f"{what} is owned by {file.read() or 'another process'}, and {rule}.") from None
             time.sleep(0.02)
     held.callback(fcntl.flock, file, fcntl.LOCK_UN)  # Closing is not enough: a forked child may have a copy.
     file.truncate(0)
