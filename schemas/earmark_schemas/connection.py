@@ -28,6 +28,7 @@ _OURS: Final = {
     *_PRODUCER,
     *_CONSUMER,
     *("request.required.acks", "transactional.id", "group.id", "auto.offset.reset", "enable.partition.eof"),
+    *("logger", "log_level", "log.connection.close"),
 }
 _DEFAULTS: Final = {"client.id": "earmark", "socket.nagle.disable": True, "reconnect.backoff.max.ms": 1000}
 _FETCHING: Final = {"fetch.error.backoff.ms": 50, "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 8192}
@@ -109,7 +110,7 @@ def _properties(given: Mapping[str, Any]) -> dict[str, Any]:
     for variable, value in os.environ.items():
         if variable.startswith(_ENVIRONMENT):
             name = variable.removeprefix(_ENVIRONMENT).lower()
-            merged[name if name in ("oauth_cb", "log_level") else name.replace("_", ".")] = value
+            merged[name if name == "oauth_cb" else name.replace("_", ".")] = value
     merged |= given
     if ours := sorted(_OURS.intersection(merged)):
         raise EarmarkError(

@@ -39,7 +39,8 @@ class State:
         self._cache_rows = cache_rows
         self._rows: dict[str, Row] = {}
         self._nodes: dict[tuple[str, str], Node] = {}
-        self._reindex: dict[str, Reindex] = {}
+        # By the row's identity, as one key may pass to another row, and the first one's entries must still go.
+        self._reindex: dict[int, Reindex] = {}
         self._joined: dict[str, list[str]] = {}
         # To change a row, change it in place and put it here. None deletes it.
         self.dirty: dict[str, Row | None] = {}
@@ -68,10 +69,8 @@ class State:
 
     def schedule(self, key: str, row: Row, due: int, urgent: bool) -> None:
         """Replace the row's timer. Call this also when a row stops being listed."""
-        if key not in self._reindex:
-            self._reindex[key] = key, row, row.due, row.urgent
-        elif self._reindex[key][1] is not row:  # Another row has taken the key.
-            self._reindex[key] = key, row, 0, False
+        if id(row) not in self._reindex:
+            self._reindex[id(row)] = key, row, row.due, row.urgent
         self.dirty[key] = row
         row.due, row.urgent = due, urgent
         if due:
@@ -111,12 +110,20 @@ class State:
         for key, row, _, _ in reindex:
             if key[0] != HOLDER and not is_listed(row):
                 self._rows.pop(key, None)
-        if len(self._rows) > self._cache_rows:
-            for node in self._nodes.values():
-                node.chain = ()  # It refers to itself, and the collector seldom runs.
-            self._rows.clear()
-            self._nodes.clear()
+        if self.cached > self._cache_rows:
+            self.forget()
         return changes, reindex
+
+    @property
+    def cached(self) -> int:
+        return len(self._rows)
+
+    def forget(self) -> None:
+        """Empty the cache. The overlay must be empty."""
+        for node in self._nodes.values():
+            node.chain = ()  # It refers to itself, and the collector seldom runs.
+        self._rows.clear()
+        self._nodes.clear()
 
     def _is_set(self, urgent: bool, timer: Timer) -> bool:
         row = self.get(timer[2])
