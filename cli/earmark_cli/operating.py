@@ -5,12 +5,11 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Final, NamedTuple
 
-import msgspec
 import typer
 
 from earmark_cli.lines import print_json
@@ -24,6 +23,8 @@ from earmark_schemas.vocabulary import ACCEPTED
 
 if TYPE_CHECKING:
     from earmark._link import Link
+
+_AT_ONCE: Final = 200
 
 
 def _os_user() -> str:
@@ -65,48 +66,54 @@ def new_id() -> str:
     return secrets.token_hex(16)
 
 
-@contextmanager
-def connect(target: Cluster | Path) -> Iterator["Link"]:
+def connect(target: Cluster | Path) -> "Link":
     from earmark._link import open_link  # Not at the top: `earmark --help` imports every verb.
 
-    with closing(open_link(target)) as link:
-        yield link
+    return open_link(target)
 
 
 def ask(link: "Link", command: Command) -> Decision:
-    """The answer to a command on the operators' topic, whose input must be well formed."""
-    try:
-        msgspec.convert(msgspec.to_builtins(command), type(command))
-    except msgspec.ValidationError as error:
-        raise EarmarkError(f"The ledger cannot take this request: {safe(str(error))}.") from None
     return link.ask(command, BUDGETS)
+
+
+def ask_all(link: "Link", commands: Iterable[Command]) -> Iterator[Decision]:
+    """The answers in order. A root's commands are applied in order too, though many are on their way at once."""
+    rest = iter(commands)
+    while answers := [link.submit(command, BUDGETS) for command in islice(rest, _AT_ONCE)]:
+        yield from (answer.result() for answer in answers)
 
 
 def look_up(link: "Link", root_id: str, node_id: str) -> BudgetAnswer | None:
     """The budget that has exactly this id, if there is one."""
-    answer = ask(link, Query(id=new_id(), root_id=root_id, node_id=node_id))
-    if answer.code not in ("OK", "UNKNOWN_BUDGET"):
-        raise EarmarkError(safe(answer.message))
-    return answer if isinstance(answer, BudgetAnswer) else None
+    return next(look_up_all(link, [(root_id, node_id)]))
+
+
+def look_up_all(link: "Link", ids: Iterable[tuple[str, str]]) -> Iterator[BudgetAnswer | None]:
+    for answer in ask_all(link, (Query(id=new_id(), root_id=root_id, node_id=node_id) for root_id, node_id in ids)):
+        if answer.code not in ("OK", "UNKNOWN_BUDGET"):
+            raise EarmarkError(safe(answer.message))
+        yield answer if isinstance(answer, BudgetAnswer) else None
 
 
 def resolve(link: "Link", path: str) -> Found:
-    """The budget that people mean by a path: a task's open run, or any budget as ROOT/ID."""
+    """The budget that people mean by a path: a task's latest run, or any budget as ROOT/ID."""
     names = [name for name in re.split(r"(?<!/)/(?!/)", path) if name]
     # A root's own id may have a slash in it.
     for count in range(1, len(names) + 1):
         root_id = "/".join(names[:count])
-        if root := look_up(link, root_id, root_id):
-            if budget := _walk(link, root, names[count:]) or look_up(link, root_id, "/".join(names[count:])):
-                return Found(root_id, budget)
+        root = look_up(link, root_id, root_id)
+        if root and (budget := _below(link, root, names[count:])):
+            return Found(root_id, budget)
     raise EarmarkError(f"There is no budget '{safe(path)}'. A path starts with its root; `earmark status` lists them.")
 
 
-def _walk(link: "Link", root: BudgetAnswer, names: list[str]) -> BudgetAnswer | None:
+def _below(link: "Link", root: BudgetAnswer, names: list[str]) -> BudgetAnswer | None:
+    root_id = root.node_id
     budget: BudgetAnswer | None = root
     for name in names:
-        budget = budget and _child(link, root.node_id, budget.node_id, name)
-    return budget
+        budget = budget and _child(link, root_id, budget.node_id, name)
+    # Failing that, it is an id that does not follow the tree.
+    return budget or look_up(link, root_id, "/".join(names)) or look_up(link, root_id, "/".join([root_id, *names]))
 
 
 def _child(link: "Link", root_id: str, parent_id: str, name: str) -> BudgetAnswer | None:
@@ -117,8 +124,21 @@ def _child(link: "Link", root_id: str, parent_id: str, name: str) -> BudgetAnswe
     page = ask(link, ListBudgets(id=new_id(), root_id=root_id, node_id=parent_id, after=f"{path}//", limit=1))
     if isinstance(page, BudgetPage) and page.budgets and page.budgets[0].node_id.startswith(f"{path}//"):
         return look_up(link, root_id, page.budgets[0].node_id)
-    bare = first or look_up(link, root_id, name)
+    if first:
+        return _last_run(link, root_id, first)
+    bare = look_up(link, root_id, name)
     return bare if bare and bare.settings.parent_id == parent_id else None
+
+
+def _last_run(link: "Link", root_id: str, first: BudgetAnswer) -> BudgetAnswer:
+    """Closed budgets are not listed, but runs are numbered without gaps, so the last can be found by halving."""
+    last, run, step = first, 1, 1
+    while step:
+        if later := look_up(link, root_id, f"{first.node_id}//{run + step}"):
+            last, run, step = later, run + step, step * 2
+        else:
+            step //= 2
+    return last
 
 
 def send(link: "Link", command: OperatorCommand, done: str, as_json: bool) -> Decision:
