@@ -2,9 +2,8 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from datetime import datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -45,20 +44,27 @@ def read_command(data: bytes, codec: Codec) -> Command:
         raise
     if not isinstance(command, Command):
         raise Unreadable(f"{type(command).__name__} is not a command.")
+    return _within_limits(command, data)
+
+
+def checked(command: _C) -> _C:
+    """A copy of a command that was built in Python, validated as one that was read would be."""
+    try:
+        data = msgspec.json.encode(command)
+    except UnicodeError:
+        raise Unreadable("It has text with a lone surrogate, which is not Unicode.", command.id) from None
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise Unreadable(str(error), command.id) from None
+    return cast(_C, _within_limits(_read_json(data), data))
+
+
+def _within_limits(command: Command, data: bytes) -> Command:
     if len(data) > MAX_ID_BYTES:  # Nothing in a shorter record can be too long.
         _check_size(data, command.id)
         for name, text in _names(msgspec.to_builtins(command), ""):
             if len(text.encode()) > MAX_ID_BYTES:
                 raise Unreadable(f"`{name}` holds an id longer than {MAX_ID_BYTES} bytes.", command.id)
     return command
-
-
-def checked(command: _C) -> _C:
-    """A copy of a command that was built in Python, validated as one that was read would be."""
-    try:
-        return msgspec.convert(msgspec.to_builtins(command, builtin_types=(datetime,)), type(command))
-    except (msgspec.ValidationError, TypeError) as error:
-        raise Unreadable(str(error), command.id) from None
 
 
 def _read_json(data: bytes) -> Command:

@@ -30,10 +30,13 @@ class Budget:
     alerted: frozenset = frozenset()
     deadline: int | None = None
     frozen: bool = False
-    closed_at: int | None = None
+    closed: str | None = None  # Why: REQUEST, DEADLINE or IDLE.
+    swept: bool = False  # Whether its holds and children have been ended too.
+    renewed: dict = field(default_factory=dict)  # resource -> when it was last drawn again
 
     def __post_init__(self):
         self.path = [self, *(self.parent.path if self.parent else [])]
+        self.periods_seen_to = self.changed_at
 
 
 @dataclass(eq=False)
@@ -193,21 +196,27 @@ class Books:
             self.charges += ((budget, resource, amount, time),)
 
     def alert(self, earlier_charges):
-        """Announce the thresholds that the charges made since then have reached."""
+        """Announce the thresholds that have been reached wherever a charge was made since then."""
         fresh = self.charges[len(earlier_charges) :]
-        for budget in self.budgets.values() if fresh else ():
-            for (resource, period), limit in budget.limits.items():
-                rise = sum(
-                    amount
-                    for where, what, amount, time in fresh
-                    if what == resource and budget in where.path and self.is_current(period, time)
-                )
+        charged = {(above, what) for where, what, amount, _ in fresh if amount > 0 for above in where.path}
+        for budget in self.budgets.values():
+            for resource, period in budget.limits:
                 when = period != LIFE and period_of(period, self.zone, self.now)
-                for percent in budget.alert_at if rise > 0 else ():
-                    key = (resource, period, when, limit, percent)
-                    if key not in budget.alerted and self.actual(budget, resource, period) * 100 >= limit * percent:
-                        budget.alerted |= {key}
+                for percent in budget.alert_at if (budget, resource) in charged else ():
+                    key = (resource, period, when, percent)
+                    if key not in budget.alerted and self.has_reached(budget, *key):
+                        budget.alerted = {*budget.alerted, key}
                         self.emit("BUDGET_THRESHOLD_CROSSED", node_id=budget.id, resource=resource, percent=percent)
+
+    def has_reached(self, budget, resource, period, _when, percent):
+        limit = budget.limits.get((resource, period))
+        return limit is not None and self.actual(budget, resource, period) * 100 >= limit * percent
+
+    def set_limits(self, budget, changes):
+        """A new limit has thresholds of its own, less those that the actual has passed already."""
+        changed = {key for key, limit in changes.items() if limit != budget.limits.get(key)}
+        budget.limits = {key: limit for key, limit in (budget.limits | changes).items() if limit is not None}
+        budget.alerted = {key for key in budget.alerted if key[:2] not in changed or self.has_reached(budget, *key)}
 
     def room(self, budget, resource):
         """The most that a new hold here could take, or None if no limit applies."""

@@ -14,6 +14,7 @@ SETTINGS = "limits reserve protected period_limits child_limits deadline alert_a
 # type: (topics, required fields, optional fields)
 FORMS = {
     "create_budget": ("budgets attempts", "node_id", f"parent_id ttl_ms currency zone {SETTINGS}"),
+    "open_task": ("attempts", "path", "parent_id ttl_ms " + SETTINGS.removesuffix(" resources policy")),
     "update_budget": ("budgets", "node_id authority", f"frozen {SETTINGS}"),
     "reallocate": ("budgets", "from to amounts authority", "period"),
     "correct_cost": ("budgets", "attempt_id actual authority", ""),
@@ -35,6 +36,8 @@ FORMS = {
         "observed_at provider_usage_id payload_hash details",
     ),
     "query": ("attempts budgets", "node_id", ""),
+    "list_budgets": ("attempts budgets", "node_id", "limit"),
+    "list_holds": ("attempts budgets", "node_id", "limit"),
 }
 ENVELOPE = {"type", "id", "root_id", "at", "topic", "actor", "note"}
 
@@ -83,7 +86,6 @@ def check_form(command):
             continue
         most = 10**17 if kind == "commit_attempt" or name == "actual" else 2**63 - 1
         require(type(amount) is int and (-most if kind == "adjust" else 0) <= amount <= most)
-        require(not (kind == "commit_attempt" and resource in COUNTED))
         require(not ((name == "actual" or kind == "adjust") and resource in UNCONSUMED))
     require(command.get("protected", {}).keys() <= set(PURPOSES))
     require(command.get("outcome", "FAILED") in OUTCOMES and command.get("kind", "HARD") in ("HARD", "SOFT"))
@@ -94,5 +96,9 @@ def check_form(command):
         require(kind == "update_budget" or is_root != ("parent_id" in command))
     if kind == "reallocate":
         require(command["from"] != command["to"])
-    if "shares" in command:
-        require(any(command["shares"].values()))
+
+
+def check_commit(command):
+    """The faults of a commit that can be read, and so is remembered as any refused commit is."""
+    require(not any(resource in COUNTED for _, resource, _ in stated_amounts(command)))
+    require(any(command.get("shares", {"": 1}).values()))

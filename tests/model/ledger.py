@@ -2,9 +2,10 @@
 
 from collections import Counter
 from hashlib import sha256
+from itertools import count
 
 from tests.model.books import DELEGATION, LIFE, PURPOSES, Budget, Refusal, largest, split
-from tests.model.forms import CONSUMED, UNCONSUMED, check_form, observed, require, stated_amounts, stated_limits, topics
+from tests.model.forms import CONSUMED, UNCONSUMED, check_commit, check_form, observed, require, stated_amounts, stated_limits, topics
 from tests.model.times import HOUR, millis, stamp
 from tests.model.tree import Attempt, Reservation, Tree, too_little
 
@@ -38,6 +39,14 @@ def content(command):
     return {name: value for name, value in command.items() if name not in ("id", "at", "topic")}
 
 
+def run_id(path, run):
+    return path if run == 1 else f"{path}//{run}"
+
+
+def identity(observation):
+    return observed(observation), observation.get("provider_usage_id"), observation.get("payload_hash")
+
+
 def token_hash(command):
     return sha256(command["attempt_token"].encode()).hexdigest()
 
@@ -62,7 +71,7 @@ class Root(Tree):
         self.done = {}  # An operator's request id -> content
         self.refused = {}  # attempt id -> (until, content, decision)
         self.given_up = {}  # (attempt id, token hash) -> until
-        self.early = []  # (until, observation)
+        self.runs = {}  # A task's path -> the number of its latest run
 
     def decide(self, command):
         try:
@@ -73,14 +82,17 @@ class Root(Tree):
         self.topic = command.get("topic", topics(command)[0])
         self.allowed = self.topic in topics(command)
         first = self.first_answer(command)
-        if first and first[0] == content(command) and self.allowed:
+        allowed = self.allowed and (self.topic == "budgets" or kind != "create_budget" or "parent_id" in command)
+        if first and first[0] == content(command) and (allowed or "code" in first[1]):
             return first[1] | {"duplicate": True}
         try:
             with self.trial():
+                if kind == "commit_attempt":
+                    check_commit(command)
+                require(self.budgets or (kind == "create_budget" and "parent_id" not in command), "UNKNOWN_BUDGET")
                 known = CONSUMED | UNCONSUMED | self.resources | set(command.get("resources", ()))
                 require(all(resource in known for _, resource, _ in stated_amounts(command)), "UNKNOWN_RESOURCE")
                 require(not first or first[0] == content(command), "ID_CONFLICT")
-                require(self.budgets or kind == "create_budget", "UNKNOWN_BUDGET")
                 decision = getattr(self, kind)(command) or {}
         except Refusal as refusal:
             if kind == "commit_attempt" and self.budgets and not first:
@@ -126,13 +138,10 @@ class Root(Tree):
             require(command["authority"] in above, "NOT_AUTHORISED")
 
     def configure(self, budget, command):
-        def merged(old, new):
-            return {key: limit for key, limit in (old | new).items() if limit is not None}
-
-        budget.limits = merged(budget.limits, stated_limits(command))
-        budget.child_limits = merged(budget.child_limits, command.get("child_limits", {}))
+        self.set_limits(budget, stated_limits(command))
+        caps = budget.child_limits | command.get("child_limits", {})
+        budget.child_limits = {resource: cap for resource, cap in caps.items() if cap is not None}
         budget.alert_at = command.get("alert_at", budget.alert_at)
-        budget.frozen = command.get("frozen", budget.frozen)
         if "deadline" in command:
             budget.deadline = millis(command["deadline"])
         if "ttl_ms" in command:
@@ -172,11 +181,30 @@ class Root(Tree):
         self.touch(budget)
         self.alert(earlier)
 
+    def open_task(self, command):
+        """Only of one name under `parent_id`."""
+        parent = self.budget(command["parent_id"])
+        self.authorise(command)
+        path = f"{parent.id}/{command['path']}"
+        run = self.runs.get(path, 1)
+        latest = self.budgets.get(run_id(path, run))
+        if not latest:
+            latest, run = self.budgets.get(path), 1
+        if latest and latest.content.get("opened_by") == command["id"]:
+            return {"node_id": latest.id, "created": True, "duplicate": True}
+        if latest and not latest.closed:
+            return {"node_id": latest.id, "created": False}
+        run = next(n for n in count(run) if run_id(path, n) not in self.budgets)
+        self.create_budget(command | {"node_id": run_id(path, run), "opened_by": command["id"]})
+        self.runs[path] = run
+        return {"node_id": run_id(path, run), "created": True}
+
     def update_budget(self, command):
         budget = self.budget(command["node_id"])
         self.authorise(command, budget)
         require(self.barrier(budget) in (None, "BUDGET_FROZEN"), self.barrier(budget))
         self.configure(budget, command)
+        budget.frozen &= command.get("frozen", True)
         changes = self.size_changes(budget, command)
         growths = [change for change in changes if change[2] > 0]
         require(not (growths and any(above.frozen for above in budget.path)), "BUDGET_FROZEN")
@@ -190,6 +218,7 @@ class Root(Tree):
 
         self.check_limits(budget, stated_limits(command))
         self.fit(change)
+        budget.frozen |= command.get("frozen", False)
         self.touch(budget)
 
     def shrink(self, budget, name, resource, amount):
@@ -208,14 +237,21 @@ class Root(Tree):
         require(giver.parent is taker.parent and amounts.keys() <= giver.limits.keys() & taker.limits.keys())
         self.authorise(command, giver, taker)
         require(self.barrier(giver, taker) in (None, "BUDGET_FROZEN"), self.barrier(giver, taker))
-        giver.limits = giver.limits | {key: giver.limits[key] - amount for key, amount in amounts.items()}
-        taker.limits = taker.limits | {key: taker.limits[key] + amount for key, amount in amounts.items()}
+        self.set_limits(giver, {key: giver.limits[key] - amount for key, amount in amounts.items()})
+        self.set_limits(taker, {key: taker.limits[key] + amount for key, amount in amounts.items()})
 
         def move():
             for key in amounts:
-                if (excess := self.used(giver, *key) - giver.limits[key]) > 0:
-                    self.shrink(giver, DELEGATION, key[0], excess)
-                    self.grow_pool(taker, DELEGATION, key[0], excess)
+                if (excess := self.used(giver, *key) - giver.limits[key]) > 0 or giver.limits[key] < 0:
+                    given = giver.pools.get((DELEGATION, key[0]))
+                    if not given or given.unused < excess or giver.limits[key] < 0:
+                        raise too_little([(giver, *key)])
+                    self.admit(taker)
+                    self.grow_pool(taker, DELEGATION, key[0], 0)
+                    taken, kept = taker.pools[DELEGATION, key[0]], given.size - excess
+                    taken.draws += given.between(kept, given.size)
+                    given.draws = given.between(0, kept)
+                    given.unused, taken.unused = given.unused - excess, taken.unused + excess
 
         self.fit(move, preempts=False)
         self.check_limits(taker, amounts)
@@ -232,12 +268,12 @@ class Root(Tree):
         time = millis(command["booked_at"]) if "booked_at" in command else self.now
         require(time <= self.now)
         budget, earlier = self.budget(command["node_id"]), self.charges
-        self.authorise(command, budget, condition=self.policy["corrections"] != "NONE")
         for resource, amount in command["amounts"].items():
             self.charge(budget, resource, amount, time)
             for above in budget.path if amount < 0 else ():
                 periods = [LIFE, *(period for what, period in above.limits if what == resource)]
                 require(all(self.actual(above, resource, p) >= 0 for p in periods if self.is_current(p, time)))
+        self.authorise(command, budget, condition=self.policy["corrections"] != "NONE")
         self.touch(budget)
         self.emit("BUDGET_ADJUSTED", actual=command["amounts"])
         self.alert(earlier)
@@ -248,8 +284,8 @@ class Root(Tree):
 
     def close_budget(self, command):
         budget = self.budget(command["node_id"])
-        self.authorise(command, condition=self.topic == "budgets" or not budget.managed)
-        self.close(budget, "CANCELLED")
+        self.authorise(command, condition=self.topic == "budgets" or not (budget.managed or self.shelters_managed(budget)))
+        self.close(budget, "REQUEST")
 
     def reserve(self, command):
         budget = self.budget(command["node_id"])
@@ -288,7 +324,7 @@ class Root(Tree):
 
         if call.get("min_tokens", max_tokens) != max_tokens:
             most = largest(call["min_tokens"], max_tokens, lambda n: self.victims(taking(n), named) is not None)
-            max_tokens = max_tokens if most is None else most
+            max_tokens = call["min_tokens"] if most is None else most
         earlier = self.charges
         self.fit(taking(max_tokens), spared=named)
         self.alert(earlier)
@@ -297,21 +333,20 @@ class Root(Tree):
             attempt.grant |= {"max_input_tokens": call["max_input_tokens"], "max_tokens": max_tokens}
         self.attempts[attempt.id] = attempt
         self.touch(attempt.budget, *attempt.payers.values())
-        for until, observation in self.early:
-            if observation["attempt_id"] == attempt.id and self.now < until:
-                if token_hash(observation) == command["token_hash"]:
-                    self.observe(attempt, observation)
-                else:
-                    self.emit("OBSERVATION_RETAINED", attempt_id=attempt.id)
-        self.early = [entry for entry in self.early if entry[1]["attempt_id"] != attempt.id]
+        for waiting in [waiting for waiting in self.early if waiting[1]["attempt_id"] == attempt.id]:
+            if token_hash(waiting[1]) == command["token_hash"]:
+                self.early = tuple(other for other in self.early if other is not waiting)
+                self.observe(attempt, waiting[1])
+            else:
+                self.stop_waiting(waiting)
         return attempt.grant | states(attempt)
 
     def vet(self, command):
         """The attempt that a commit asks for, unless something other than a limit refuses it."""
         budget = self.budget(command["node_id"])
         weights = command.get("shares", {budget.id: 1})
+        require(all(budget in self.budgets[name].path for name in weights if name in self.budgets))
         payers = {name: self.budget(name) for name in weights}
-        require(all(budget in payer.path for payer in payers.values()))
         named = self.reservations.get(command.get("reservation_id"))
         require(named or "reservation_id" not in command, "UNKNOWN_RESERVATION")
         self.authorise(command)
@@ -342,8 +377,9 @@ class Root(Tree):
         attempt = self.own_attempt(command)
         if attempt.execution != "RUNNING":
             raise Refusal("ATTEMPT_ENDED", **states(attempt))
-        attempt.times_out_at = max(attempt.times_out_at, self.now + command["timeout_ms"])
-        self.touch(attempt.budget)
+        if self.now + command["timeout_ms"] > attempt.times_out_at:
+            attempt.times_out_at = self.now + command["timeout_ms"]
+            self.touch(attempt.budget)
         return states(attempt)
 
     def finish_attempt(self, command):
@@ -356,27 +392,28 @@ class Root(Tree):
     def attempt_cost_observation(self, command):
         if command["attempt_id"] not in self.attempts:
             self.authorise(command)
-            self.early.append((self.now + self.policy["settlement_window_ms"], command))
-            return {"code": "OBSERVATION_EARLY"}
+            keys = [(o["attempt_id"], o["attempt_token"], identity(o)) for _, o in (*self.early, (0, command))]
+            if not (duplicate := keys[-1] in keys[:-1]):
+                self.early += ((self.now + self.policy["settlement_window_ms"], command),)
+            return {"code": "OBSERVATION_EARLY", "duplicate": duplicate}
         attempt = self.own_attempt(command)
         return self.observe(attempt, command) | states(attempt)
 
     def observe(self, attempt, observation):
         amounts = observed(observation)
-        identity = (amounts, observation.get("provider_usage_id"), observation.get("payload_hash"))
-        if identity == attempt.observation:
-            return {"duplicate": True}
+        mends = attempt.conservative and not attempt.corrected and self.policy["corrections"] == "AUTOMATIC"
+        for earlier, code in reversed(attempt.answered):
+            if earlier == identity(observation) and not mends:
+                return {"code": code, "duplicate": True}
         code = "OK"
         if attempt.accounting != "FINALLY_SETTLED":
             self.settle(attempt, amounts, "ATTEMPT_COST_SETTLED")
-        elif attempt.conservative and attempt.correctable and self.policy["corrections"] == "AUTOMATIC":
+        elif mends:
             self.correct(attempt, amounts)
         else:
             code = "OBSERVATION_LATE" if attempt.conservative else "OBSERVATION_CONFLICTING"
             self.emit("OBSERVATION_RETAINED", attempt_id=attempt.id)
-        attempt.correctable = False
-        if code == "OK":
-            attempt.observation = identity
+        attempt.answered.append((identity(observation), code))
         limited = {what for payer in attempt.payers.values() for above in payer.path for what, _ in above.limits}
         overrun = any(n > attempt.total(attempt.committed, what) for what, n in amounts.items() if what in limited)
         if overrun and code != "OBSERVATION_CONFLICTING":
@@ -388,3 +425,15 @@ class Root(Tree):
         budget = self.budget(command["node_id"])
         self.authorise(command)
         return {"balances": self.balances(budget)}
+
+    def list_budgets(self, command):
+        budget = self.budget(command["node_id"])
+        self.authorise(command)
+        return {"budgets": [{"node_id": child.id} for child in self.children(budget) if not child.closed]}
+
+    def list_holds(self, command):
+        budget = self.budget(command["node_id"])
+        self.authorise(command)
+        attempts = [a for _, a in sorted(self.attempts.items()) if not (a.ended_at and a.settled_at)]
+        reservations = [held for _, held in sorted(self.reservations.items()) if held.ended_at is None]
+        return {"holds": [{"hold_id": held.id} for held in (*attempts, *reservations) if held.budget is budget]}

@@ -31,6 +31,10 @@ WEIGHTS = {
     "extend_attempt": 2,
     "finish_attempt": 10,
     "observe": 12,
+    "open_task": 3,
+    "query": 1,
+    "list_budgets": 1,
+    "list_holds": 1,
     "repeat": 5,
 }
 
@@ -47,6 +51,7 @@ class Traffic:
         # Each run has favourites of its own, which reaches states that an even mix hardly ever does.
         self.mix = [kind for kind, weight in WEIGHTS.items() for _ in range(weight * self.pick(1, 1, 4))]
         self.often = self.pick(40, 60, 90)
+        self.haste = self.pick(2, 6, 15)  # The percentage of commands before which time passes.
 
     @property
     def root(self):
@@ -69,6 +74,8 @@ class Traffic:
 
     def fresh(self, prefix, names):
         self.names += 1
+        if self.chance(5):  # It may have been refused, or have left the state.
+            return f"{prefix}{self.random.randint(1, self.names)}"
         return self.pick(*names) if names and self.chance(3) else f"{prefix}{self.names}"
 
     def node(self):
@@ -130,12 +137,14 @@ class Traffic:
 
     def command(self, kind):
         if kind == "repeat":
-            return self.stamped(self.pick(*self.sent[-30:]))
+            return self.stamped(self.pick(*self.sent[-30:]) | self.some(topic=(5, self.pick("attempts", "budgets"))))
         fields = getattr(self, kind)()
         if self.chance(4):
             fields |= self.pick(
                 {"topic": "attempts"},
                 {"topic": "budgets"},
+                {"topic": "cost-observations"},
+                {"root_id": "elsewhere"},
                 {"root_id": "elsewhere", "policy": {}},
                 {"attempt_token": "not-the-token-0123456789"},
                 {"amounts": {"MONEY": 1.5}},
@@ -148,6 +157,15 @@ class Traffic:
         parent = "R" if self.chance(25) else self.node()
         extras = self.some(topic=(40, "attempts"), ttl_ms=(12, self.duration()))
         return {"node_id": name, "parent_id": parent} | self.settings(60, self.often) | extras
+
+    def open_task(self):
+        fields = {"path": self.pick("red", "blue"), "parent_id": "R" if self.chance(50) else self.node()}
+        return fields | self.settings(60, self.often) | self.some(ttl_ms=(30, self.duration()))
+
+    def query(self):
+        return {"node_id": self.node()}
+
+    list_budgets = list_holds = query
 
     def update_budget(self):
         node = self.node()
@@ -236,5 +254,5 @@ class Traffic:
         return {"attempt_id": name, "outcome": self.pick(*OUTCOMES)} | self.some(cost=(70, self.cost(name)))
 
     def observe(self):
-        name = self.attempt(lambda attempt: not attempt.observation)
+        name = self.attempt(lambda attempt: not attempt.answered)
         return {"attempt_id": name, "actual": self.cost(name)} | self.some(provider_usage_id=(30, self.pick("u", "v")))

@@ -47,8 +47,8 @@ class Attempt:
     settle_by: int | None = None
     settled_at: int | None = None
     conservative: bool = False
-    correctable: bool = True  # By a late observation.
-    observation: tuple | None = None
+    corrected: bool = False
+    answered: list = field(default_factory=list)  # (an observation's identity, its code)
 
     def total(self, parts, resource):
         return sum(amount for (_, what), amount in parts.items() if what == resource)
@@ -66,7 +66,7 @@ class Tree(Books):
         self.reservations = {}
         self.attempts = {}
         self.ineligible = frozenset()
-        self.periods_seen_to = now
+        self.early = ()  # (until, observation)
 
     def touch(self, *budgets):
         for budget in budgets:
@@ -78,7 +78,7 @@ class Tree(Books):
         path = [above for budget in budgets for above in budget.path]
         if any(above.deadline is not None and above.deadline <= self.now for above in path):
             return "DEADLINE_PASSED"
-        if any(above.closed_at is not None for above in path):
+        if any(above.closed for above in path):
             return "BUDGET_CLOSED"
         return "BUDGET_FROZEN" if any(above.frozen for above in path) else None
 
@@ -136,18 +136,30 @@ class Tree(Books):
                 self.end(budget.pools[key])
                 budget.pools = {other: hold for other, hold in budget.pools.items() if other != key}
 
-    def close(self, top, outcome):
-        subtree = [budget for budget in self.budgets.values() if top in budget.path and budget.closed_at is None]
-        for budget in reversed(subtree):
-            for attempt in self.attempts.values():
-                if attempt.budget is budget:
-                    self.end_execution(attempt, outcome)
-            for reservation in self.reservations.values():
-                if reservation.budget is budget:
-                    self.end_reservation(reservation)
+    def children(self, parent):
+        return sorted((budget for budget in self.budgets.values() if budget.parent is parent), key=lambda b: b.id)
+
+    def shelters_managed(self, top):
+        return any(top in budget.path and budget.managed and not budget.closed for budget in self.budgets.values())
+
+    def close(self, budget, cause):
+        """From the top down: `sweep` follows at the same instant."""
+        if not budget.closed:
+            budget.closed, budget.changed_at = cause, self.now
             self.end_pools(budget)
-            budget.closed_at = self.now
-            self.touch(budget)
+            if cause != "IDLE":
+                self.touch(budget)
+
+    def sweep(self, budget):
+        budget.swept, late = True, budget.closed == "DEADLINE"
+        for _, attempt in sorted(self.attempts.items()):
+            if attempt.budget is budget:
+                self.end_execution(attempt, "TIMED_OUT" if late else "CANCELLED")
+        for _, reservation in sorted(self.reservations.items()):
+            if reservation.budget is budget:
+                self.end_reservation(reservation, "RESERVATION_EXPIRED" if late else None)
+        for child in self.children(budget):
+            self.close(child, budget.closed)
 
     def end_execution(self, attempt, outcome, *, cost_known=False):
         if attempt.execution == "RUNNING":
@@ -196,7 +208,9 @@ class Tree(Books):
                 difference = part - attempt.charged.get((name, resource), 0)
                 attempt.charged[name, resource] = part
                 periods = [period for above in hold.budget.path for what, period in above.limits if what == resource]
-                if not all(self.is_current(period, then) for period in periods):
+                renewed = any(above.renewed.get(resource, 0) > then for above in hold.budget.path)
+                if renewed or not all(self.is_current(period, then) for period in periods):
+                    hold.draws, hold.spent = ((None, part),), part
                     self.charge(hold.budget, resource, difference, then)
                 elif difference > 0:
                     self.draw_for(attempt, hold, difference)
@@ -206,35 +220,57 @@ class Tree(Books):
                     self.mark_spent(hold, -returned)
                     self.hand_back(hold, returned)
                     self.charge(hold.budget, resource, difference, then)
-        attempt.correctable = False
+        attempt.corrected = True
         self.touch(attempt.budget, *attempt.payers.values())
         self.emit("ATTEMPT_COST_CORRECTED", attempt_id=attempt.id, actual=differences)
         self.alert(earlier)
 
-    def renewals(self):
-        """(when, hold) for every delegation and protected reserve that has something to draw again, parents first."""
-        for budget in sorted(self.budgets.values(), key=lambda budget: len(budget.path)):
-            for name in (DELEGATION, *PURPOSES):
-                for (pool, resource), hold in budget.pools.items():
-                    periods = [period for period in PERIODS if (resource, period) in budget.limits]
-                    if pool == name and hold.spent and periods:
-                        yield next_period(periods[-1], self.zone, self.periods_seen_to), hold
+    def renewals(self, budget):
+        """(the longest limited period, hold) for each of its pools that has something to draw again."""
+        for name in (DELEGATION, *PURPOSES):
+            for (pool, resource), hold in budget.pools.items():
+                periods = [period for period in PERIODS if (resource, period) in budget.limits]
+                if pool == name and hold.spent and periods:
+                    yield periods[-1], hold
 
-    def renew(self):
-        for hold in [hold for when, hold in self.renewals() if when == self.now]:
+    def renew(self, budget):
+        for hold in [hold for period, hold in self.renewals(budget) if not self.is_current(period, self.now - 1)]:
             amount = largest(0, hold.spent, lambda n, h=hold: not self.would_fall_short(partial(self.draw, h, n)))
             hold.draws, hold.spent = hold.between(amount, hold.size), hold.spent - amount
             self.draw(hold, amount)
+            budget.renewed = budget.renewed | {hold.resource: self.now}
+        budget.periods_seen_to = self.now
+
+    def budget_timers(self, budget):
+        idle_at, forget_at = (budget.changed_at + self.policy[name] for name in ("idle_ms", "retention_ms"))
+        if budget.closed and not budget.swept:
+            yield self.now, partial(self.sweep, budget)
+        elif budget.closed:
+            named = [held.budget for held in (*self.reservations.values(), *self.attempts.values())]
+            named += [payer for attempt in self.attempts.values() for payer in attempt.payers.values()]
+            if budget.parent and budget not in named and not self.children(budget):
+                yield forget_at, partial(self.budgets.pop, budget.id)
+        else:
+            if budget.deadline is not None:
+                yield budget.deadline, partial(self.close, budget, "DEADLINE")
+            if not budget.managed and not self.shelters_managed(budget):
+                yield forget_at, partial(self.close, budget, "IDLE")
+            if not budget.managed and budget.pools:
+                yield idle_at, partial(self.end_pools, budget)
+            for period, _ in self.renewals(budget):
+                yield next_period(period, self.zone, budget.periods_seen_to), partial(self.renew, budget)
 
     def timers(self):
         """(when, what to do) for everything that time will bring. Of those due together, the first goes first."""
         policy = self.policy
-        for when, _ in self.renewals():
-            yield when, self.renew
-        for budget in self.budgets.values():
-            if budget.closed_at is None and budget.deadline is not None:
-                yield budget.deadline, partial(self.close, budget, "TIMED_OUT")
-        for attempt in self.attempts.values():
+        for budget in sorted(self.budgets.values(), key=lambda budget: (len(budget.path), budget.id)):
+            yield from self.budget_timers(budget)
+        for _, held in sorted(self.reservations.items()):
+            if held.ended_at is None:
+                yield held.expires_at, partial(self.end_reservation, held, "RESERVATION_EXPIRED")
+            elif not any(attempt.reservation is held for attempt in self.attempts.values()):
+                yield held.ended_at + policy["retention_ms"], partial(self.reservations.pop, held.id)
+        for _, attempt in sorted(self.attempts.items()):
             if attempt.execution == "RUNNING":
                 yield attempt.times_out_at, partial(self.end_execution, attempt, "TIMED_OUT")
             elif attempt.accounting != "FINALLY_SETTLED":
@@ -242,23 +278,25 @@ class Tree(Books):
             else:
                 kept = policy["correction_window_ms" if attempt.conservative else "retention_ms"]
                 yield max(attempt.ended_at, attempt.settled_at) + kept, partial(self.attempts.pop, attempt.id)
-        for held in self.reservations.values():
-            if held.ended_at is None:
-                yield held.expires_at, partial(self.end_reservation, held, "RESERVATION_EXPIRED")
-            else:
-                yield held.ended_at + policy["retention_ms"], partial(self.reservations.pop, held.id)
-        for budget in self.budgets.values():
-            if budget.closed_at is None and not budget.managed:
-                if budget.pools:
-                    yield budget.changed_at + policy["idle_ms"], partial(self.end_pools, budget)
-                yield budget.changed_at + policy["retention_ms"], partial(self.close, budget, "CANCELLED")
+        for waiting in self.early:
+            yield waiting[0], partial(self.stop_waiting, waiting)
+
+    def stop_waiting(self, waiting):
+        self.early = tuple(other for other in self.early if other is not waiting)
+        self.emit("OBSERVATION_RETAINED", attempt_id=waiting[1]["attempt_id"])
 
     def advance(self, time):
-        while (timer := min(self.timers(), key=lambda timer: timer[0], default=None)) and timer[0] <= time:
-            self.now = max(self.now, timer[0])
+        while (timer := min(self.timers(), key=lambda t: max(t[0], self.now), default=None)) and timer[0] <= time:
+            self.move_to(timer[0])
             timer[1]()
-            self.periods_seen_to = self.now
-        self.now = self.periods_seen_to = time
+        self.move_to(time)
+
+    def move_to(self, time):
+        """A budget that has nothing to draw again lets the start of a period go by."""
+        self.now = max(self.now, time)
+        for budget in self.budgets.values():
+            if all(self.is_current(period, budget.periods_seen_to) for period, _ in self.renewals(budget)):
+                budget.periods_seen_to = self.now
 
     def balances(self, budget):
         running = [a for a in self.attempts.values() if a.execution == "RUNNING" and budget in a.budget.path]

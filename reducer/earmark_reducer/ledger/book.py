@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from earmark_reducer.ledger.limits import limits_on, refold, roll
+from earmark_reducer.ledger.limits import limits_on, refold, roll, shown
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.rows import Budget
 from earmark_reducer.ledger.state import State
@@ -72,9 +72,9 @@ class Book:
             "UNKNOWN_BUDGET", f"There is no budget {node_id!r} under {self.root.id!r}. Create it first."
         )
 
-    def check_resources(self, names: Iterable[str], added: Iterable[str] = ()) -> None:
+    def check_resources(self, names: Iterable[str]) -> None:
         for name in names:
-            if name not in BUILT_IN and name not in self.root.info.resources and name not in added:
+            if name not in BUILT_IN and name not in self.root.info.resources:
                 refuse("UNKNOWN_RESOURCE", f"{name!r} is not built in, nor one of the root's `resources`.")
 
     def check_topic(self) -> None:
@@ -168,6 +168,6 @@ class Book:
                         percent=percent,
                         period=limit.period,
                         limit=limit.amount,
-                        actual=balance.actual - limit.opening,
+                        actual=shown(balance.actual - limit.opening),
                     )
         refold(row)

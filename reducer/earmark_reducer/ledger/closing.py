@@ -28,6 +28,7 @@ from earmark_schemas.events import (
     ReservesReleased,
     ReservesRenewed,
 )
+from earmark_schemas.vocabulary import PURPOSES
 
 _SWEEP: Final = 100
 # A sweep's cursor is the last hold's name, and then this letter and the last child's id.
@@ -55,15 +56,18 @@ def end_pools(book: Book, node: Node, pools: list[Pool]) -> None:
     for pool in sorted(pools, key=lambda pool: pool.purpose is None):
         if not pool.ended:
             holds.end(book, node, pool)
+    holds.forget_ended(node)
+    expect_renewal(book, node)
 
 
 def on_budget_timer(book: Book, node: Node) -> None:
     row, policy = node.row, node.info.policy
     if row.closed is not None:
-        if row.sweep is None:
+        if row.sweep is not None:
+            _sweep(book, node, row.closed, row.sweep)
+        elif row.active_at + policy.retention_ms <= book.now:
             _retire(book, node)
             return
-        _sweep(book, node, row.closed, row.sweep)
     elif 0 < row.deadline <= book.now:
         _close(book, node, "DEADLINE")
     elif not row.managed and not row.managed_below and row.active_at + policy.retention_ms <= book.now:
@@ -119,9 +123,10 @@ def _sweep(book: Book, node: Node, cause: Cause, cursor: str) -> None:
 def _renew(book: Book, node: Node) -> None:
     starts = calendar(node.info.zone, book.now).starts
     due = [resource for resource, span in renewable(node) if starts[span] == book.now]
-    for pool in sorted(node.row.pools, key=lambda pool: pool.purpose is not None):
+    node.row.renewed |= dict.fromkeys(due, book.now)
+    for pool in filter(None, map(node.pool, (None, *PURPOSES))):
         for resource in due:
-            if not pool.ended and (fund := pool.funds.get(resource)):
+            if fund := pool.funds.get(resource):
                 claim = pool_claim(node, pool, {})
                 amount = min(fund.spent, room(node, resource, holds.sources(node, skip=claim.skip)) or 0)
                 claim.amounts[resource] = amount

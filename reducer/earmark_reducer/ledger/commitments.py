@@ -1,12 +1,14 @@
 """Grants an attempt the most that it can cost, or refuses it."""
 
 from bisect import bisect_left
+from typing import Final
 
 import msgspec
 
 from earmark_reducer.ledger import unstarted
 from earmark_reducer.ledger.book import Book, Refusal, check_labels, refuse
 from earmark_reducer.ledger.fitting import Claim, check_total, fits, secure
+from earmark_reducer.ledger.forms import priced, read_amounts
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.observations import apply_early
 from earmark_reducer.ledger.reservation_ends import find_reservation, use_reservation
@@ -17,21 +19,18 @@ from earmark_schemas.commands import CommitAttempt
 from earmark_schemas.decisions import Decision, Grant
 from earmark_schemas.events import AttemptCommitted
 from earmark_schemas.vocabulary import (
+    BUILT_IN,
     CONCURRENCY,
-    CONSUMED,
-    COUNTED,
-    MAX_ATTEMPT_AMOUNT,
-    MODEL_CALLS,
-    MODEL_TOKENS,
-    MONEY,
     RETRIES,
     Amounts,
 )
 
+_MOST_LENDER_BYTES: Final = 200_000
+
 
 def commit_attempt(book: Book, command: CommitAttempt) -> Decision:
     key = key_of(ATTEMPT, command.root_id, command.attempt_id)
-    content = msgspec.structs.replace(command, id="")
+    content = msgspec.structs.replace(command, id="-")  # Not blank: a stored command must still be a valid one.
     known = book.state.get(key)
     if type(known) is Attempt or (type(known) is Unstarted and known.refused):
         return _repeat(book, content, known)
@@ -39,8 +38,7 @@ def commit_attempt(book: Book, command: CommitAttempt) -> Decision:
     try:
         attempt = _grant(book, key, content, known)
     except Refusal as refusal:
-        if not book.misrouted:
-            unstarted.remember_refusal(book, key, known, content, refusal.decision)
+        unstarted.remember_refusal(book, key, known, content, refusal.decision)
         return refusal.decision
     if known is not None:
         apply_early(book, key, attempt, known.early)
@@ -53,8 +51,8 @@ def _repeat(book: Book, content: CommitAttempt, known: Attempt | Unstarted) -> D
     if first.command != content:
         _check_amounts(book, content)
         refuse("ID_CONFLICT", f"The attempt id {content.attempt_id!r} was used for something else. Use a new one.")
-    book.check_topic()
     if isinstance(first, Attempt):
+        book.check_topic()
         return _decision(first, duplicate=True)
     refusal = first.shortfall or Decision(code=first.code, message=first.message)
     return msgspec.structs.replace(refusal, duplicate=True)
@@ -73,6 +71,8 @@ def _grant(book: Book, key: str, command: CommitAttempt, earlier: Unstarted | No
         named = find_reservation(book, command.reservation_id) or refuse(
             "UNKNOWN_RESERVATION", f"There is no reservation {command.reservation_id!r}."
         )
+    if sharers:
+        _check_lenders(sharers, named)
     book.check_topic()
     if earlier is not None and command.token_hash.lower() in earlier.abandoned:
         refuse("ATTEMPT_ENDED", "Its requester gave up on this attempt before the commitment arrived.")
@@ -82,11 +82,11 @@ def _grant(book: Book, key: str, command: CommitAttempt, earlier: Unstarted | No
     if call and max_tokens and call.min_tokens is not None and call.min_tokens < max_tokens and not fits(book, claims):
 
         def too_many(tokens: int) -> bool:
-            return not fits(book, _claims(command, _amounts(command, tokens), node, sharers, named))
+            return not fits(book, _claims(command, priced(command, tokens), node, sharers, named))
 
         caps = range(call.min_tokens, max_tokens)
         max_tokens = caps[max(0, bisect_left(caps, True, key=too_many) - 1)]
-        claims = _claims(command, _amounts(command, max_tokens), node, sharers, named)
+        claims = _claims(command, priced(command, max_tokens), node, sharers, named)
     secure(book, claims)
 
     parts = [Part(node.id, claims[0].amounts, claims[0].draws)]
@@ -101,6 +101,8 @@ def _grant(book: Book, key: str, command: CommitAttempt, earlier: Unstarted | No
         expose(node, command.contingent, 1)
     attempt = Attempt(command=command, parts=parts, max_tokens=max_tokens, granted_at=book.now)
     timeout_ms = node.info.policy.attempt_timeout_ms if command.timeout_ms is None else command.timeout_ms
+    if earlier is not None:
+        book.state.delete(key, earlier)
     book.state.add(key, attempt)
     book.state.schedule(key, attempt, book.now + timeout_ms, True)
     book.emit(
@@ -117,31 +119,12 @@ def _grant(book: Book, key: str, command: CommitAttempt, earlier: Unstarted | No
     return attempt
 
 
-def _amounts(command: CommitAttempt, max_tokens: int | None) -> Amounts:
-    """The stated amounts, with a priced call's hard maximum."""
-    call = command.model_call
-    if call is None or call.max_input_tokens is None or max_tokens is None:
-        return command.amounts
-    money = -(-(call.max_input_tokens * call.input_price + max_tokens * call.output_price) // 1_000_000)
-    amounts = {MONEY: money + call.fixed_charge, MODEL_TOKENS: call.max_input_tokens + max_tokens, MODEL_CALLS: 1}
-    for resource, amount in command.amounts.items():
-        amounts[resource] = amounts.get(resource, 0) + amount
-    if max(amounts.values()) > MAX_ATTEMPT_AMOUNT:
-        refuse("INVALID", "The call's maximum is more than an attempt may commit, which is 10^17.")
-    return amounts
-
-
 def _check_amounts(book: Book, command: CommitAttempt) -> Amounts:
-    amounts = _amounts(command, command.model_call.max_tokens) if command.model_call else command.amounts
-    if command.shares and not any(command.shares.values()):
-        refuse("INVALID", "At least one share must have a weight above zero.")
-    if command.contingent or not CONSUMED.issuperset(amounts):
-        stated = [*amounts, *command.contingent]
-        if not COUNTED.isdisjoint(stated):
-            refuse("INVALID", "The reducer counts CONCURRENCY, RETRIES and DESCENDANTS. An attempt cannot state them.")
-        book.check_resources(stated)
+    amounts = read_amounts(command)
+    if command.contingent or not BUILT_IN.issuperset(amounts):
+        book.check_resources([*amounts, *command.contingent])
         for resource, amount in command.contingent.items():
-            check_total(book, resource, book.root.lines[resource][0].contingent + amount)
+            check_total(resource, book.root.lines[resource][0].contingent + amount)
     return amounts
 
 
@@ -151,6 +134,17 @@ def _sharers(book: Book, node: Node, command: CommitAttempt) -> list[Node]:
         if node.id not in sharer.path:
             refuse("INVALID", f"The share {sharer.id!r} is not in the subtree of {node.id!r}.")
     return [book.node(name) for name in found]
+
+
+def _check_lenders(sharers: list[Node], named: Reservation | None) -> None:
+    """An event may have an entry for each share and each pool above it, and must fit in one Kafka record."""
+    size = 0
+    for sharer in sharers:
+        lenders = [(above.id, pool) for above in sharer.chain for pool in above.row.pools]
+        for owner_id, pool in [*lenders, (named.path[-1], named.pool)] if named else lenders:
+            size += len("".join([sharer.id, owner_id, *pool.funds]).encode()) + 10 * (len(pool.funds) + 1)
+    if size > _MOST_LENDER_BYTES:
+        refuse("INVALID", "These shares can draw on more reserves than one event can list. Use fewer shares.")
 
 
 def _check_admitted(

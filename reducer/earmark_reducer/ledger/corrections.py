@@ -1,10 +1,9 @@
 """Compensating entries: corrections to a settled charge, and spend that had no attempt. Nothing is rewritten."""
 
-from collections.abc import Collection
-
 from earmark_reducer.ledger import holds
 from earmark_reducer.ledger.book import Book, refuse
-from earmark_reducer.ledger.fitting import check_total
+from earmark_reducer.ledger.fitting import check_charge
+from earmark_reducer.ledger.forms import read_actual
 from earmark_reducer.ledger.limits import backdate, limits_on, period_began
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.periods import calendar
@@ -12,35 +11,34 @@ from earmark_reducer.ledger.reservation_ends import use_reservation
 from earmark_reducer.ledger.rows import ATTEMPT, Attempt, key_of
 from earmark_reducer.ledger.settlement import Observation, charge_more, emit_charge
 from earmark_reducer.ledger.shares import apportion
-from earmark_schemas.commands import Adjust, CorrectCost, Quantity, listed
+from earmark_schemas.commands import Adjust, CorrectCost
 from earmark_schemas.decisions import AttemptDecision, Decision
 from earmark_schemas.events import AttemptCostCorrected, BudgetAdjusted
-from earmark_schemas.vocabulary import CONSUMED, UNOBSERVABLE, Amounts, from_millis, to_millis
-
-
-def read_actual(book: Book, actual: list[Quantity] | Quantity) -> Amounts:
-    quantities = listed(actual)
-    amounts = {quantity.units: quantity.amount for quantity in quantities}
-    if len(amounts) != len(quantities):
-        refuse("INVALID", "`actual` names a resource twice.")
-    if not CONSUMED.issuperset(amounts):
-        _check_consumed(book, amounts)
-    return amounts
+from earmark_schemas.vocabulary import Amounts, from_millis, to_millis
 
 
 def correct_cost(book: Book, command: CorrectCost) -> Decision:
-    actual = read_actual(book, command.actual)
+    actual = read_actual(command.actual)
     key = key_of(ATTEMPT, command.root_id, command.attempt_id)
     attempt = book.state.get(key)
     if type(attempt) is not Attempt:
         refuse("UNKNOWN_ATTEMPT", f"No attempt {command.attempt_id!r} is in the state. Use `adjust` for an old one.")
+    check_totals(book, attempt, actual)
     _check_allowed(book, command.authority, book.node(attempt.command.node_id))
     if attempt.accounting != "FINALLY_SETTLED":
         refuse("ATTEMPT_NOT_SETTLED", "The attempt is not finally settled yet, so there is no charge to correct.")
-    for resource, difference in _differences(attempt, actual).items():
-        check_total(book, resource, book.root.lines[resource][0].used + difference)
     correct(book, key, attempt, actual, None, command)
     return AttemptDecision(attempt_id=command.attempt_id, execution=attempt.execution, accounting=attempt.accounting)
+
+
+def check_totals(book: Book, attempt: Attempt, actual: Amounts) -> None:
+    """Whether the totals have room for this as the attempt's cost."""
+    settled = attempt.accounting == "FINALLY_SETTLED"
+    for resource, amount in actual.items():
+        if settled or amount > attempt.parts[0].committed.get(resource, 0):
+            counted = sum((part.actual if settled else part.committed).get(resource, 0) for part in attempt.parts)
+            for part in attempt.parts:
+                check_charge(book.node(part.node_id), resource, amount - counted, backdated=settled)
 
 
 def correct(
@@ -55,7 +53,7 @@ def correct(
             backdate(node, resource, change, attempt.settled_at, book.now)
             if period_began(node, resource, attempt.settled_at, book.now):
                 part.draws.pop(resource, None)
-                _book(book, node, resource, change, [])
+                _book(book, node, resource, change)
             elif change > 0:
                 charge_more(book, node, attempt, part, {resource: change}, named)
             else:
@@ -83,17 +81,15 @@ def adjust(book: Book, command: Adjust) -> Decision:
     booked_at = book.now if command.booked_at is None else to_millis(command.booked_at)
     if booked_at > book.now:
         refuse("INVALID", "`booked_at` is in the future.")
-    _check_consumed(book, command.amounts)
     node = book.node(command.node_id)
     for resource, amount in command.amounts.items():
-        check_total(book, resource, book.root.lines[resource][0].used + amount)
+        check_charge(node, resource, amount, backdated=booked_at < book.now)
         if amount < 0 and -amount > _least_actual(book, node, resource, booked_at):
             refuse("INVALID", f"That would take an actual of {resource} below zero. Is `booked_at` in its period?")
     _check_allowed(book, command.authority, node)
     for resource, amount in command.amounts.items():
         backdate(node, resource, amount, booked_at, book.now)
-        pools = [] if period_began(node, resource, booked_at, book.now) else holds.sources(node)
-        _book(book, node, resource, amount, pools)
+        _book(book, node, resource, amount)
     book.touch(node)
     book.emit_for(
         command,
@@ -108,9 +104,10 @@ def adjust(book: Book, command: Adjust) -> Decision:
     return Decision()
 
 
-def _book(book: Book, node: Node, resource: str, amount: int, pools: list[holds.Source]) -> None:
+def _book(book: Book, node: Node, resource: str, amount: int) -> None:
+    """Out of free capacity, or back to it."""
     if amount > 0:
-        holds.take(book, node, "ACTUAL", {resource: amount}, holds.plan({resource: amount}, pools))
+        holds.take(book, node, "ACTUAL", {resource: amount}, {})
     else:
         holds.refund(book, node, resource, -amount, [], None)
 
@@ -129,12 +126,6 @@ def _least_actual(book: Book, node: Node, resource: str, booked_at: int) -> int:
 
 def _differences(attempt: Attempt, actual: Amounts) -> Amounts:
     return {r: amount - sum(part.actual.get(r, 0) for part in attempt.parts) for r, amount in actual.items()}
-
-
-def _check_consumed(book: Book, resources: Collection[str]) -> None:
-    if not UNOBSERVABLE.isdisjoint(resources):
-        refuse("INVALID", "RISK, CONCURRENCY, RETRIES and DESCENDANTS are not consumed, so they have no cost.")
-    book.check_resources(resources)
 
 
 def _check_allowed(book: Book, authority: str, node: Node) -> None:

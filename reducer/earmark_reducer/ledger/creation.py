@@ -2,66 +2,36 @@
 
 from collections.abc import Iterable
 from itertools import count
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
 from earmark_reducer.ledger.book import Book, check_labels, digest_of, refuse
 from earmark_reducer.ledger.fitting import Claim, pool_claim, secure
+from earmark_reducer.ledger.forms import with_resources
 from earmark_reducer.ledger.limits import refold, roll
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.queries import settings_of
 from earmark_reducer.ledger.rows import HOLDER, RUNS, Budget, RootInfo, Runs, key_of
 from earmark_reducer.ledger.schedule import refer, reschedule
-from earmark_schemas.commands import CreateBudget, NewBudget, OpenTask, PolicyChange, UpdateBudget
+from earmark_schemas.commands import CreateBudget, NewBudget, OpenTask, PolicyChange
 from earmark_schemas.decisions import BudgetDecision, Decision
 from earmark_schemas.events import BudgetCreated
 from earmark_schemas.views import Policy
 from earmark_schemas.vocabulary import (
-    BUILT_IN,
     DESCENDANTS,
     MAX_DEPTH,
     MAX_ID_BYTES,
     MAX_PATH_BYTES,
-    MAX_RESOURCES,
     PURPOSES,
     to_millis,
 )
-
-
-def check_shape(command: CreateBudget) -> None:
-    """What can be told without the root."""
-    if (command.node_id == command.root_id) != (command.parent_id is None):
-        refuse("INVALID", "A root's node_id is its root_id and it has no parent_id. Every other budget has one.")
-    root_only = command.currency, command.zone, command.resources, command.policy
-    if command.parent_id is not None and any(value is not None for value in root_only):
-        refuse("INVALID", "Only a root has `currency`, `zone`, `resources` or `policy`.")
-    try:
-        ZoneInfo(command.zone or "UTC")
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        refuse("INVALID", f"{command.zone!r} is not an IANA time zone, such as Europe/Paris.")
-    if command.zone == "localtime":
-        refuse("INVALID", "'localtime' differs from machine to machine. Name an IANA time zone.")
-
-
-def with_resources(known: list[str], added: list[str] | None) -> list[str]:
-    resources = [name for name in dict.fromkeys([*known, *(added or [])]) if name not in BUILT_IN]
-    if len(resources) > MAX_RESOURCES:
-        refuse("INVALID", f"A root can have at most {MAX_RESOURCES} custom resources.")
-    return resources
 
 
 def with_policy(policy: Policy, change: PolicyChange | None) -> Policy:
     return msgspec.structs.replace(policy, **(msgspec.to_builtins(change) or {}))
 
 
-def resources_named(command: NewBudget | UpdateBudget) -> Iterable[str]:
-    named = command.limits, command.child_limits, command.reserve
-    for amounts in *named, *command.period_limits.values(), *command.protected.values():
-        yield from amounts or ()
-
-
-def create_root(book: Book, command: CreateBudget) -> Decision:
+def create_root(book: Book, command: CreateBudget, resources_named: Iterable[str]) -> Decision:
     info = RootInfo(
         command.currency or "USD",
         command.zone or "UTC",
@@ -70,8 +40,7 @@ def create_root(book: Book, command: CreateBudget) -> Decision:
     )
     row = Budget(parent_id=None, depth=0, managed=True, digest=digest_of(command), root=info)
     book.root = Node(command.root_id, command.node_id, row, None)
-    check_labels(command.labels)
-    book.check_resources(resources_named(command))
+    book.check_resources(resources_named)
     _check_operator(book)
     return _establish(book, book.root, command)
 
@@ -86,7 +55,6 @@ def create_budget(book: Book, command: CreateBudget) -> Decision:
         return _decision(book, book.node(command.node_id), duplicate=True, created=True)
     if parent is not None:
         _check_place(parent, command.node_id, command)
-    book.check_resources(resources_named(command), command.resources or ())
     if known is not None or command.parent_id is None:
         refuse("ID_CONFLICT", f"{command.node_id!r} is already the id of a reservation or of a different budget.")
     return _create_child(book, book.node(command.parent_id), command.node_id, command)
@@ -94,11 +62,8 @@ def create_budget(book: Book, command: CreateBudget) -> Decision:
 
 def open_task(book: Book, command: OpenTask) -> Decision:
     names = command.path.split("/")
-    if "" in names:
-        refuse("INVALID", f"The path {command.path!r} has an empty name in it.")
-    if command.parent_id is None and names.pop(0) != command.root_id:
-        refuse("INVALID", f"The path {command.path!r} does not start with its root, {command.root_id!r}.")
-    book.check_resources(resources_named(command))
+    if command.parent_id is None:
+        del names[0]
     node = book.node(command.parent_id or command.root_id)
     for name in names[:-1]:
         node = _latest_run(book, node, name)[0] or book.node(f"{node.id}/{name}")
@@ -166,12 +131,10 @@ def _create_child(book: Book, parent: Node, node_id: str, command: NewBudget) ->
 def _establish(book: Book, node: Node, command: NewBudget) -> Decision:
     """Until the node is added to the state, nothing else refers to it, so a refusal has nothing to undo."""
     row, parent = node.row, node.chain[1] if len(node.chain) > 1 else None
-    if command.deadline is not None:
-        if (deadline := to_millis(command.deadline)) <= book.now:
+    if command.deadline is not None or command.ttl_ms is not None:
+        row.deadline = to_millis(command.deadline) if command.deadline else book.now + (command.ttl_ms or 0)
+        if row.deadline <= book.now:
             refuse("DEADLINE_PASSED", "The new budget's deadline has passed already.")
-        row.deadline = deadline
-    elif command.ttl_ms is not None:
-        row.deadline = book.now + command.ttl_ms
     row.limits = dict(command.limits)
     if parent is not None:
         book.check_open(parent)

@@ -14,6 +14,7 @@ from earmark_reducer.ledger import (
     updates,
 )
 from earmark_reducer.ledger.book import Book, Refusal, digest_of, refuse
+from earmark_reducer.ledger.forms import check_form
 from earmark_reducer.ledger.indexes import Timer
 from earmark_reducer.ledger.reservation_ends import on_reservation_timer
 from earmark_reducer.ledger.rows import RECEIPT, Attempt, Receipt, Reservation, Unstarted, key_of, split_key
@@ -39,14 +40,17 @@ _RECEIPTED: Final[dict[type[Command], Rule]] = {
     commands.CloseBudget: closing.close_budget,
     commands.Release: reservations.release,
 }
+# Nearly all the traffic. These check their own form and resources, as they read their amounts.
+_BUSIEST: Final[dict[type[Command], Rule]] = {
+    commands.CommitAttempt: commitments.commit_attempt,
+    commands.FinishAttempt: observations.finish_attempt,
+    commands.AttemptCostObservation: observations.attempt_cost_observation,
+}
 _RULES: Final[dict[type[Command], Rule]] = {
     commands.CreateBudget: creation.create_budget,
     commands.OpenTask: creation.open_task,
     commands.Reserve: reservations.reserve,
-    commands.CommitAttempt: commitments.commit_attempt,
     commands.ExtendAttempt: observations.extend_attempt,
-    commands.FinishAttempt: observations.finish_attempt,
-    commands.AttemptCostObservation: observations.attempt_cost_observation,
     commands.Query: queries.query,
     commands.ListBudgets: queries.list_budgets,
     commands.ListHolds: queries.list_holds,
@@ -94,16 +98,18 @@ class Ledger:
 
     def _decide(self, command: Command) -> Decision:
         book, kind = self._book, type(command)
-        if type(command) is CreateBudget:
-            creation.check_shape(command)
         root = self.state.node(command.root_id, command.root_id)
         if root is not None:
             book.root = root
+            if rule := _BUSIEST.get(kind):
+                return rule(book, command)
+            book.check_resources(check_form(command))
             if book.operator and kind in _RECEIPTED:
                 return self._once(command, _RULES[kind])
             return _RULES[kind](book, command)
+        resources = check_form(command)
         if type(command) is CreateBudget and command.parent_id is None:
-            return creation.create_root(book, command)
+            return creation.create_root(book, command, resources)
         if type(command) is ListBudgets and command.node_id is None:
             return queries.list_budgets(book, command)
         refuse("UNKNOWN_BUDGET", f"There is no root budget {command.root_id!r}. An operator must create it first.")

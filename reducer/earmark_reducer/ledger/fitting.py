@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from earmark_reducer.ledger import holds
 from earmark_reducer.ledger.book import Book, Refusal, refuse
-from earmark_reducer.ledger.indexes import soft_below
-from earmark_reducer.ledger.limits import Limit, limits_on
+from earmark_reducer.ledger.indexes import by_age, soft_below
+from earmark_reducer.ledger.limits import Limit, limits_on, shown
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.periods import calendar
 from earmark_reducer.ledger.reservation_ends import end_reservation, find_reservation
@@ -76,18 +76,25 @@ def room(node: Node, resource: str, pools: list[holds.Source]) -> int | None:
     )
 
 
-def check_total(book: Book, resource: str, total: int) -> None:
-    if total > MAX_AMOUNT:
-        refuse("INVALID", f"The total of {resource} under {book.root.id!r} would pass 2^63-1.")
+def check_total(resource: str, total: int) -> None:
+    if abs(total) > MAX_AMOUNT:
+        refuse("INVALID", f"A total of {resource} would pass 2^63-1.")
+
+
+def check_charge(node: Node, resource: str, change: int, backdated: bool = False) -> None:
+    """At every ancestor, since adjustments can leave a parent's totals below its child's."""
+    for balance in node.lines[resource]:
+        for total in balance.used, balance.actual, *(balance.opening if backdated else ()):
+            check_total(resource, total + change)
 
 
 def refuse_limit(
     book: Book, node: Node, resource: str, limit: Limit, asked: int, problem: str, retry_at: int = 0
 ) -> NoReturn:
     balance = node.lines[resource][0]
-    spent, held = balance.actual - limit.opening, balance.used - balance.actual
+    spent, held = shown(balance.actual - limit.opening), shown(balance.used - balance.actual)
     currency = node.info.currency
-    shown = [format_money(n, currency) if resource == MONEY else f"{n:,}" for n in (limit.amount, spent, held, asked)]
+    texts = [format_money(n, currency) if resource == MONEY else f"{n:,}" for n in (limit.amount, spent, held, asked)]
     per = f" per {limit.period.lower()}" if limit.period else ""
     holds_may_clear = held > 0 and all(
         balance.actual - other.opening + asked <= other.amount for other in limits_on(node.row, resource)
@@ -95,13 +102,13 @@ def refuse_limit(
     raise Refusal(
         Shortfall(
             code="LIMIT_EXCEEDED",
-            message=f"{node.id!r} {problem}: its {resource} limit is {shown[0]}{per}, "
-            f"with {shown[1]} spent, {shown[2]} held and {shown[3]} asked.",
+            message=f"{node.id!r} {problem}: its {resource} limit is {texts[0]}{per}, "
+            f"with {texts[1]} spent, {texts[2]} held and {texts[3]} asked.",
             node_id=node.id,
             resource=resource,
             period=limit.period,
             limit=limit.amount,
-            asked=asked,
+            asked=shown(asked),
             spent=spent,
             held=held,
             currency=currency,
@@ -114,6 +121,7 @@ def refuse_limit(
 def refuse_short(book: Book, node: Node, resource: str, need: int) -> NoReturn:
     """Name the limit in the way that lasts longest."""
     used = node.lines[resource][0].used
+    check_total(resource, used + need)
     passed = [limit for limit in limits_on(node.row, resource) if used - limit.opening + need > limit.amount]
     if passed[0].span == LIFETIME:
         refuse_limit(book, node, resource, passed[0], need, "is short")
@@ -125,7 +133,7 @@ def refuse_short(book: Book, node: Node, resource: str, need: int) -> NoReturn:
 
 def _refuse(book: Book, nearest: Short, shorts: list[Short]) -> NoReturn:
     for node, resource, _, by in shorts:
-        check_total(book, resource, node.lines[resource][0].ceiling + by)
+        check_total(resource, node.lines[resource][0].ceiling + by)
     used = nearest.node.lines[nearest.resource][0].used
     ceiling = nearest.node.lines[nearest.resource][0].ceiling
     # Earlier claims of the same request count as asked too.
@@ -188,11 +196,12 @@ def _yielding(book: Book, claims: list[Claim], shorts: list[Short]) -> list[tupl
     top = next(name for name in reversed(paths[0]) if all(name in path for path in paths))
     chosen: list[tuple[str, Reservation]] = []
     trials: list[Trial] = []
+    named = claims[0].named
     try:
         for member in book.state.members(soft_below(book.root.id, top)):
             name = member[19:]
             candidate = find_reservation(book, name)
-            if candidate is None or not candidate.pool.soft or candidate.pool.ended or candidate is claims[0].named:
+            if not candidate or member != by_age(name, candidate) or candidate.pool.ended or candidate is named:
                 continue
             owner = book.node(candidate.path[-1])
             with Trial(book, [owner], [candidate]) as trial:

@@ -4,8 +4,9 @@ A movement is first counted as if it were free capacity. Whatever a pool gives o
 that pool or into it, so that drawn capacity is never counted twice.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from earmark_reducer.ledger.book import Book
 from earmark_reducer.ledger.node import Node
@@ -15,6 +16,7 @@ from earmark_schemas.events import Entry, Lender
 from earmark_schemas.vocabulary import MAX_AMOUNT, Amounts, Held, Status
 
 Draws = dict[str, list[Draw]]
+_ENDED_KEPT: Final = 16
 
 
 class Source(NamedTuple):
@@ -35,9 +37,9 @@ def sources(node: Node, named: Reservation | None = None, reason: str = "", skip
             found.append(Source(up, NAMED, named.pool))
         if above.row.pools and up >= skip:
             start = len(found)
-            for number, pool in enumerate(above.row.pools):
+            for pool in above.row.pools:
                 if not pool.ended and pool.purpose in (None, reason):
-                    found.insert(start if pool.purpose else len(found), Source(up, number, pool))
+                    found.insert(start if pool.purpose else len(found), Source(up, pool.number, pool))
     return found
 
 
@@ -104,6 +106,7 @@ def refund(book: Book, node: Node, resource: str, amount: int, draws: list[Draw]
     for balance in node.lines[resource]:
         balance.used -= amount
         balance.actual -= amount
+        balance.refunded = True
     size = sum(draw.amount for draw in draws)
     _mark_spent(book, node, resource, draws, size, size - amount, named)
     for lender, returned in _unwind(node, resource, draws, amount, named):
@@ -123,6 +126,17 @@ def end(book: Book, node: Node, pool: Pool) -> None:
     for resource, fund in pool.funds.items():
         shrink(book, node, pool, resource, fund.unused)
     pool.ended = True
+
+
+def forget_ended(node: Node) -> None:
+    """Drop all but the latest of the ended pools that have nothing lent out. Only a correction could reach them."""
+    pools = node.row.pools
+    idle = [pool.number for pool in pools if pool.ended and all(f.spent >= size_of(f) for f in pool.funds.values())]
+    node.row.pools = [pool for pool in pools if pool.number not in idle[:-_ENDED_KEPT]]
+
+
+def size_of(fund: Fund) -> int:
+    return sum(draw.amount for draw in fund.draws)
 
 
 def hand_over(book: Book, giver: Node, given: Pool, receiver: Node, resource: str, amount: int) -> None:
@@ -217,7 +231,7 @@ def _mark_spent(
             owner, pool = _pool_of(node, draw, named)
             fund = pool.funds[resource]
             spent, fund.spent = fund.spent, max(0, fund.spent + change)
-            if not spent and draw.pool != NAMED:
+            if not (spent and fund.spent) and draw.pool != NAMED:
                 expect_renewal(book, owner)
             _mark_spent(book, owner, resource, fund.draws, spent, fund.spent, None)
 
@@ -237,7 +251,13 @@ def _cut(draws: list[Draw], amount: int) -> list[Draw]:
 
 def _pool_of(node: Node, draw: Draw, named: Reservation | None) -> tuple[Node, Pool]:
     owner = node.chain[draw.up]
-    return owner, named.pool if named and draw.pool == NAMED else owner.row.pools[draw.pool]
+    if named and draw.pool == NAMED:
+        return owner, named.pool
+    for pool in owner.row.pools:
+        if pool.number == draw.pool:
+            return owner, pool
+    # It has been forgotten, so what comes back to it is free capacity.
+    return owner, Pool(ended=True, funds=defaultdict(Fund))
 
 
 def _shift(owner: Node, pool: Pool, resource: str, amount: int) -> None:

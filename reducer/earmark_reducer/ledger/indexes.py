@@ -33,8 +33,13 @@ def children_of(root_id: str, node_id: str) -> str:
 
 
 def soft_below(root_id: str, node_id: str) -> str:
-    """Lists a subtree's soft reservations, newest first, each as 19 digits and then its id."""
+    """Lists a subtree's soft reservations by age."""
     return key_of("s", root_id, f"{len(node_id)}:{node_id}")
+
+
+def by_age(name: str, row: Reservation) -> str:
+    """19 digits that put the newest first, and then its id."""
+    return f"{MAX_AMOUNT - row.serial:019}{name}"
 
 
 def managed_in(root_id: str) -> str:
@@ -64,6 +69,6 @@ def memberships(key: str, row: Row) -> list[tuple[str, str]]:
         return [(siblings, name), (managed_in(root_id), name)] if row.managed else [(siblings, name)]
     if type(row) is Reservation:
         above = row.path if row.pool.soft else []
-        by_age = f"{MAX_AMOUNT - row.serial:019}{name}"
-        return [(holds_of(root_id, row.path[-1]), key[0] + name), *((soft_below(root_id, a), by_age) for a in above)]
+        aged = by_age(name, row)
+        return [(holds_of(root_id, row.path[-1]), key[0] + name), *((soft_below(root_id, a), aged) for a in above)]
     return [(suspended_in(root_id), name)] if type(row) is Suspension else []

@@ -23,6 +23,11 @@ class Limit(NamedTuple):
         return self.opening - (-self.amount * percent // 100)
 
 
+def shown(figure: int) -> int:
+    """A difference of two totals can pass what Avro holds, once corrections have taken one of them below zero."""
+    return max(-MAX_AMOUNT, min(figure, MAX_AMOUNT))
+
+
 def limits_on(row: Budget, resource: str) -> Iterator[Limit]:
     """The lifetime limit first, then from the shortest period to the longest."""
     if resource in row.limits:
@@ -56,15 +61,15 @@ def refold(row: Budget) -> None:
                     balance.alarm = min(balance.alarm, limit.mark(percent))
 
 
-def rearm(row: Budget) -> None:
-    """After limits change, a threshold that now lies above the actual may be crossed again."""
+def rearm(row: Budget, earlier: dict[str, list[Limit]]) -> None:
+    """A limit that has changed may cross again those of its thresholds that now lie above the actual."""
     for resource, balance in row.balances.items():
         if balance.fired:
             limits = {limit.span: limit for limit in limits_on(row, resource)}
             balance.fired = tuple(
                 (span, percent)
                 for span, percent in balance.fired
-                if span in limits and limits[span].mark(percent) <= balance.actual
+                if (limit := limits.get(span)) and (limit in earlier[resource] or limit.mark(percent) <= balance.actual)
             )
 
 
@@ -99,4 +104,8 @@ def backdate(node: Node, resource: str, amount: int, booked_at: int, now: int) -
 def period_began(node: Node, resource: str, since: int, now: int) -> bool:
     """Whether a period in which the resource is limited, anywhere up the chain, has begun since then."""
     starts = calendar(node.info.zone, now).starts
-    return any(starts[span] > since for above in node.chain for span in limited_periods(above.row, resource))
+    return any(
+        began > since
+        for above in node.chain
+        for began in (above.row.renewed.get(resource, 0), *(starts[s] for s in limited_periods(above.row, resource)))
+    )

@@ -66,5 +66,6 @@ class Node:
     def open_pool(self, purpose: Purpose | None) -> Pool:
         pool = self.pool(purpose)
         if pool is None:
-            self.row.pools.append(pool := Pool(purpose))
+            pools = self.row.pools
+            pools.append(pool := Pool(purpose, number=pools[-1].number + 1 if pools else 0))
         return pool

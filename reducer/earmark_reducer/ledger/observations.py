@@ -5,8 +5,8 @@ from typing import Final
 
 from earmark_reducer.ledger import unstarted
 from earmark_reducer.ledger.book import Book, Refusal, refuse
-from earmark_reducer.ledger.corrections import correct, read_actual
-from earmark_reducer.ledger.fitting import check_total
+from earmark_reducer.ledger.corrections import check_totals, correct
+from earmark_reducer.ledger.forms import read_actual
 from earmark_reducer.ledger.limits import is_limited
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.rows import ATTEMPT, SUSPENSION, Attempt, Early, Seen, Suspension, Unstarted, key_of
@@ -14,7 +14,7 @@ from earmark_reducer.ledger.settlement import Observation, emit_about, end_execu
 from earmark_schemas.commands import AttemptCostObservation, ExtendAttempt, FinishAttempt
 from earmark_schemas.decisions import AttemptDecision, Decision
 from earmark_schemas.events import AttemptCostOverrun
-from earmark_schemas.vocabulary import MAX_AMOUNT, Amounts, Code
+from earmark_schemas.vocabulary import CONSUMED, Amounts, Code
 
 _MOST_SEEN: Final = 16
 _MESSAGES: Final = {
@@ -38,13 +38,13 @@ def extend_attempt(book: Book, command: ExtendAttempt) -> Decision:
 
 def finish_attempt(book: Book, command: FinishAttempt) -> Decision:
     cost = command.cost
-    observed = read_actual(book, cost.actual) if cost else {}
+    observed = _read(book, cost) if cost else {}
     key = key_of(ATTEMPT, command.root_id, command.attempt_id)
     known = book.state.get(key)
     if (known is None or type(known) is Unstarted) and not book.misrouted:
         unstarted.remember_abandoned(book, key, known, _hash(command.attempt_token))
     attempt = _owned(book, known, command)
-    _check_totals(book, attempt, observed)
+    check_totals(book, attempt, observed)
     node = book.node(attempt.command.node_id)
     if attempt.execution == "RUNNING":
         if cost and attempt.accounting == "OPEN":
@@ -55,14 +55,14 @@ def finish_attempt(book: Book, command: FinishAttempt) -> Decision:
 
 
 def attempt_cost_observation(book: Book, command: AttemptCostObservation) -> Decision:
-    observed = read_actual(book, command.actual)
+    observed = _read(book, command)
     key = key_of(ATTEMPT, command.root_id, command.attempt_id)
     known = book.state.get(key)
     if known is None or type(known) is Unstarted:
         book.check_topic()
         return unstarted.remember_early(book, key, known, _hash(command.attempt_token), command)
     attempt = _owned(book, known, command)
-    _check_totals(book, attempt, observed)
+    check_totals(book, attempt, observed)
     return _observe(book, key, book.node(attempt.command.node_id), attempt, observed, command)
 
 
@@ -72,7 +72,7 @@ def apply_early(book: Book, key: str, attempt: Attempt, waiting: list[Early]) ->
         observed = unstarted.amounts_of(early.cost)
         try:
             _check_token(attempt, early.token_hash)
-            _check_totals(book, attempt, observed)
+            check_totals(book, attempt, observed)
         except Refusal as refusal:
             unstarted.retain(book, node, attempt.command.attempt_id, early.cost, refusal.decision.code)
         else:
@@ -96,10 +96,11 @@ def _owned(book: Book, known: object, command: ExtendAttempt | FinishAttempt | A
     return known
 
 
-def _check_totals(book: Book, attempt: Attempt, observed: Amounts) -> None:
-    for resource, amount in observed.items():
-        if (total := book.root.lines[resource][0].used + amount) > MAX_AMOUNT:
-            check_total(book, resource, total - held_by(attempt).get(resource, 0))
+def _read(book: Book, cost: Observation) -> Amounts:
+    observed = read_actual(cost.actual)
+    if not CONSUMED.issuperset(observed):
+        book.check_resources(observed)
+    return observed
 
 
 def _observe(book: Book, key: str, node: Node, attempt: Attempt, observed: Amounts, cost: Observation) -> Decision:

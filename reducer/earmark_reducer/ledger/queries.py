@@ -9,7 +9,7 @@ import msgspec
 from earmark_reducer.ledger import holds, indexes
 from earmark_reducer.ledger.book import Book
 from earmark_reducer.ledger.fitting import room
-from earmark_reducer.ledger.limits import limits_on, roll
+from earmark_reducer.ledger.limits import limits_on, roll, shown
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.periods import calendar
 from earmark_reducer.ledger.rows import SUSPENSION, Attempt, Pool, Reservation, key_of
@@ -119,28 +119,30 @@ def settings_of(node: Node) -> Settings:
 
 def sizes_of(pool: Pool | None) -> Amounts:
     funds = pool.funds if pool else {}
-    return {resource: sum(draw.amount for draw in fund.draws) for resource, fund in funds.items() if fund.draws}
+    return {resource: holds.size_of(fund) for resource, fund in funds.items() if fund.draws}
 
 
 def _balances(book: Book, node: Node, admits: bool) -> Iterator[tuple[str, Balance]]:
     ends, pools = calendar(node.info.zone, book.now).ends, holds.sources(node)
     for resource in sorted({resource for above in node.chain for resource in above.row.balances}):
         own, available = node.lines[resource][0], room(node, resource, pools)
-        if available is not None or own.used or own.reclaimed or own.contingent:
+        if available is not None or own.used or own.actual or own.reclaimed or own.contingent or own.refunded:
             periods = {
-                limit.period: PeriodBalance(limit.amount, own.actual - limit.opening, from_millis(ends[limit.span]))
+                limit.period: PeriodBalance(
+                    limit.amount, shown(own.actual - limit.opening), from_millis(ends[limit.span])
+                )
                 for limit in limits_on(node.row, resource)
                 if limit.period
             }
             balance = Balance(
                 limit=node.row.limits.get(resource),
                 actual=own.actual,
-                reserved=own.reserved,
-                committed=own.used - own.actual - own.reserved - own.protected,
-                protected=own.protected,
+                reserved=shown(own.reserved),
+                committed=shown(own.used - own.actual - own.reserved - own.protected),
+                protected=shown(own.protected),
                 reclaimed=own.reclaimed,
                 contingent=own.contingent,
-                available=available if admits or available is None else 0,
+                available=available and (shown(available) if admits else 0),
                 periods=periods,
             )
             yield resource, balance
@@ -157,5 +159,5 @@ def _page(
             return views, names[place - 1]
         if (found := view(name)) is not None:
             views.append(found)
-            size += len(msgspec.msgpack.encode(found))
+            size += len(msgspec.json.encode(found))  # The longer of its two encodings.
     return views, None

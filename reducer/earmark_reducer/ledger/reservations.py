@@ -13,7 +13,6 @@ from earmark_schemas.vocabulary import from_millis
 
 
 def reserve(book: Book, command: Reserve) -> Decision:
-    book.check_resources(command.amounts)
     name, digest = command.reservation_id, digest_of(command)
     key = key_of(HOLDER, command.root_id, name)
     if (known := book.state.get(key)) is not None:

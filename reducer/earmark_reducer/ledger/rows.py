@@ -54,10 +54,11 @@ class Balance(Record):
     alarm: int = MAX_AMOUNT  # The actual at which the next threshold is crossed.
     opening: list[int] = field(default_factory=lambda: [0, 0, 0, 0])  # The actual when each period began.
     fired: tuple[tuple[int, int], ...] = ()  # The period and percent of each threshold crossed.
+    refunded: bool = False  # So that it shows as once used, even if every figure is back at zero.
 
 
 class Draw(Record):
-    """Capacity taken from the pool with this index in the budget so many steps `up` from its holder."""
+    """Capacity taken from the pool with this number in the budget so many steps `up` from its holder."""
 
     up: int
     pool: int
@@ -79,6 +80,7 @@ class Pool(Record):
     soft: bool = False
     ended: bool = False
     funds: dict[str, Fund] = {}
+    number: int = 0  # Among its budget's.
 
 
 class Row(Record):
@@ -120,6 +122,7 @@ class Budget(Row, kw_only=True, tag=0):
     children: int = 0  # Open ones.
     managed_below: int = 0  # Open managed descendants.
     references: int = 0  # Stored rows that name it.
+    renewed: dict[str, int] = {}  # When each resource was last drawn again, even if its period limit has gone.
 
 
 class Reservation(Row, kw_only=True, tag=1):
@@ -152,7 +155,7 @@ class Seen(Record):
 
 
 class Attempt(Row, kw_only=True, tag=2):
-    command: CommitAttempt  # With a blank id.
+    command: CommitAttempt  # Its id is not kept.
     parts: list[Part]  # Its own budget's first, then one for each share.
     max_tokens: int | None
     granted_at: int

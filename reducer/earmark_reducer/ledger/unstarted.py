@@ -2,6 +2,8 @@
 
 from typing import Final
 
+import msgspec
+
 from earmark_reducer.ledger.book import Book
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.rows import Early, Refused, Unstarted
@@ -13,6 +15,7 @@ from earmark_schemas.vocabulary import Amounts, Code
 _HOUR_MS: Final = 3_600_000
 # An attempt id has one requester. More tokens or observations than this are mistakes, and the oldest make way.
 _MOST: Final = 16
+_MOST_BYTES: Final = 500_000
 
 
 def remember_refusal(book: Book, key: str, row: Unstarted | None, command: CommitAttempt, decision: Decision) -> None:
@@ -48,7 +51,7 @@ def remember_early(
     duplicate = any(early.token_hash == token_hash and _identity(early.cost) == _identity(cost) for early in row.early)
     if not duplicate:
         row.early.append(Early(token_hash, cost, book.now + book.root.info.policy.settlement_window_ms))
-        if len(row.early) > _MOST:
+        while len(row.early) > _MOST or len(msgspec.msgpack.encode(row.early)) > _MOST_BYTES:
             retain(book, book.root, command.attempt_id, row.early.pop(0).cost, "OBSERVATION_EARLY")
         _reschedule(book, key, row)
     message = "The attempt is not known yet. The observation waits one settlement window for it."

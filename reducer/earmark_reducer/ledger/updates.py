@@ -5,8 +5,9 @@ from typing import NoReturn
 
 from earmark_reducer.ledger import holds
 from earmark_reducer.ledger.book import Book, check_labels, refuse
-from earmark_reducer.ledger.creation import resources_named, with_policy, with_resources
-from earmark_reducer.ledger.fitting import Claim, pool_claim, refuse_limit, refuse_short, secure
+from earmark_reducer.ledger.creation import with_policy
+from earmark_reducer.ledger.fitting import Claim, check_total, pool_claim, refuse_limit, refuse_short, secure
+from earmark_reducer.ledger.forms import with_resources
 from earmark_reducer.ledger.limits import Limit, limits_on, rearm, refold
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.queries import settings_of, sizes_of
@@ -21,10 +22,7 @@ from earmark_schemas.vocabulary import MAX_AMOUNT, PURPOSES, Amounts, Period, to
 
 def update_budget(book: Book, command: UpdateBudget) -> Decision:
     info = book.root.info
-    if command.node_id != command.root_id and (command.resources is not None or command.policy is not None):
-        refuse("INVALID", "Only a root has `resources` or `policy`.")
     resources = with_resources(info.resources, command.resources)
-    book.check_resources(resources_named(command), resources)
     node = book.node(command.node_id)
     row = node.row
     if command.labels is not None:
@@ -61,9 +59,8 @@ def update_budget(book: Book, command: UpdateBudget) -> Decision:
 
 
 def reallocate(book: Book, command: Reallocate) -> Decision:
-    book.check_resources(command.amounts)
     giver, receiver, period = book.node(command.from_), book.node(command.to), command.period
-    if giver is receiver or giver.row.parent_id != receiver.row.parent_id:
+    if giver.row.parent_id != receiver.row.parent_id:
         refuse("INVALID", f"{giver.id!r} and {receiver.id!r} are not two siblings.")
     moves = [(r, n, _limit(giver, r, period), _limit(receiver, r, period)) for r, n in command.amounts.items()]
     if any(gains.amount + amount > MAX_AMOUNT for _, amount, _, gains in moves):
@@ -84,7 +81,9 @@ def reallocate(book: Book, command: Reallocate) -> Decision:
                 book.check_open(receiver)
                 if (balance := receiver.lines[resource][0]).used + excess > balance.ceiling:
                     refuse_short(book, receiver, resource, excess)
+                check_total(resource, sizes_of(receiver.pool(None)).get(resource, 0) + excess)
                 holds.hand_over(book, giver, delegation, receiver, resource, excess)
+            _check_not_below_used(book, receiver, resource, period)
         trial.keep()
     _changed(book, giver)
     _changed(book, receiver)
@@ -115,12 +114,14 @@ def _merged(old: Amounts, changes: Mapping[str, int | None]) -> Amounts:
 
 
 def _set_limits(row: Budget, period: Period | None, changes: Mapping[str, int | None] | None) -> None:
+    earlier = {resource: list(limits_on(row, resource)) for resource in row.balances}
     if period is None:
         row.limits = _merged(row.limits, changes or {})
     else:
         amounts = {} if changes is None else _merged(row.period_limits.get(period, {}), changes)
         row.period_limits = {name: kept for name, kept in (row.period_limits | {period: amounts}).items() if kept}
     refold(row)
+    rearm(row, earlier)
 
 
 def _limit(node: Node, resource: str, period: Period | None) -> Limit:
@@ -163,7 +164,6 @@ def _refuse_shrink(book: Book, node: Node, resource: str, size: int, amount: int
 
 
 def _changed(book: Book, node: Node) -> None:
-    rearm(node.row)
     refold(node.row)
     book.touch(node)
     expect_renewal(book, node)
