@@ -3,12 +3,17 @@
 import os
 import secrets
 import shutil
+from concurrent.futures import wait
+from contextlib import contextmanager
 
 import pytest
 
 from earmark_cli.broker import LocalBroker
 from earmark_cli.jvm import BrokerError, java_command
+from earmark_reducer.topics import create_topics
+from earmark_schemas.connection import Cluster
 from tests.brokers import docker_answers, kafka_container
+from tests.workers import Worker
 
 
 def require_launcher(context=""):
@@ -44,3 +49,49 @@ def broker(tmp_path_factory):
 def prefix():
     """A topic prefix that no other test uses."""
     return f"t{secrets.token_hex(4)}."
+
+
+@pytest.fixture
+def root():
+    """A root id that no other test uses."""
+    return f"root-{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def cluster(broker, prefix):
+    """Fresh topics, with no reducer."""
+    with fresh_topics(broker, prefix) as fresh:
+        yield fresh
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(broker, tmp_path_factory):
+    """Topics and a reducer that many tests share."""
+    with fresh_topics(broker, "shared.") as shared, Worker(shared, tmp_path_factory.mktemp("worker")):
+        yield shared
+
+
+@pytest.fixture(params=["file", "kafka"])
+def target(request, tmp_path):
+    """A new, working ledger on each transport."""
+    if request.param == "file":
+        yield tmp_path / "ledger"
+        return
+    fresh = request.getfixturevalue("cluster")
+    with Worker(fresh, tmp_path / "worker"):
+        yield fresh
+
+
+@pytest.fixture(params=["file", "kafka"])
+def shared_target(request, tmp_path):
+    """As `target`, but quicker. Keep to your own `root`."""
+    return tmp_path / "ledger" if request.param == "file" else request.getfixturevalue("shared_cluster")
+
+
+@contextmanager
+def fresh_topics(broker, prefix):
+    fresh = Cluster(broker, prefix)
+    names = create_topics(fresh, 3)
+    yield fresh
+    admin = fresh.admin()
+    wait(admin.delete_topics(names).values())

@@ -23,6 +23,8 @@ class Checkpoint(msgspec.Struct):
     offsets: dict[str, int] = {}
     topic_ids: dict[str, str] = {}
     partitions: int = 0
+    # For the metrics: MONEY ever booked, by currency and basis.
+    money: dict[str, dict[str, int]] = {}
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
