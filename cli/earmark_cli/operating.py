@@ -160,8 +160,6 @@ def confirm(question: str, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
-        raise EarmarkError(
-            "Nothing was changed: this needs your approval, and there is no terminal to ask on. Add --yes."
-        )
+        raise EarmarkError(f'Nothing was changed: there is no terminal to ask "{safe(question)}" Add --yes to agree.')
     if not typer.confirm(safe(question), err=True):
         raise EarmarkError("Nothing was changed.")

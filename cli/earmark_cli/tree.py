@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from rich.text import Text
 
-from earmark_cli.amounts import Limit, limits_of, per, unit
+from earmark_cli.amounts import Limit, limits_of, show_limit, unit
 from earmark_cli.columns import GAP, aligned, widths
 from earmark_cli.listing import Branch
 from earmark_cli.terminal import safe
@@ -92,9 +92,7 @@ def _limits(view: BudgetView) -> Iterator[tuple[Text, Use, list[Text]]]:
         yield Text("none", "dim"), use, _figures(MONEY, use, currency)
     for limit in limits:
         use = _use(view, limit)
-        amount = _figure(limit.resource, limit.amount, currency).removesuffix(".00")
-        name = "" if limit.resource == MONEY else f" {safe(unit(limit.resource))}"
-        yield Text(amount + name + per(limit.period)), use, _figures(limit.resource, use, currency)
+        yield Text(safe(show_limit(limit, currency))), use, _figures(limit.resource, use, currency)
 
 
 def _use(view: BudgetView, limit: Limit) -> Use:
@@ -121,8 +119,9 @@ def _figures(resource: str, use: Use, currency: str) -> list[Text]:
 
 
 def _figure(resource: str, amount: int, currency: str, up: bool = False) -> str:
-    """Money is shown to the cent, or below one unit to a hundredth of that. Rounding never overstates what is left."""
+    """Large sums lose their cents and tiny ones keep four decimals. Rounding never overstates what is left."""
     if resource != MONEY:
         return f"{amount:,}"
-    step = 10**7 if abs(amount) >= 10**9 else 10**5
-    return safe(format_money(-(-amount // step) * step if up else amount // step * step, currency))
+    step = 10**9 if abs(amount) >= 10**12 else 10**7 if abs(amount) >= 10**9 else 10**5
+    shown = safe(format_money(-(-amount // step) * step if up else amount // step * step, currency))
+    return shown.removesuffix(".00") if step == 10**9 else shown
