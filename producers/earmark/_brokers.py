@@ -1,6 +1,7 @@
 """Asks a cluster about Earmark's topics, and says in plain words what is wrong when it cannot."""
 
 import logging
+import time
 from collections.abc import Iterable
 from typing import Final
 
@@ -81,14 +82,20 @@ class Brokers:
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
         wanted = {TopicPartition(self._cluster.topic(topic), partition): spec for partition in partitions}
-        self.poll()
-        try:
-            answers = self._admin.list_offsets(
-                wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=self._timeout_seconds
-            )
-            return {place.partition: answer.result().offset for place, answer in answers.items()}
-        except KafkaException as error:
-            raise self._explain(topic, error.args[0]) from None
+        deadline = time.monotonic() + self._timeout_seconds
+        while True:
+            self.poll()
+            try:
+                answers = self._admin.list_offsets(
+                    wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=self._timeout_seconds
+                )
+                return {place.partition: answer.result().offset for place, answer in answers.items()}
+            except KafkaException as error:
+                failure = self._explain(topic, error.args[0])
+            # The admin client does not retry while a partition's leader is being chosen or moved.
+            if isinstance(failure, Misconfigured) or time.monotonic() > deadline:
+                raise failure
+            time.sleep(0.05)
 
     def _explain(self, topic: str, error: KafkaError) -> NoAnswer:
         self.poll()

@@ -32,7 +32,7 @@ _PRODUCER: Final = {
 }
 _POLL_SECONDS: Final = 0.05
 _RETRY_SECONDS: Final = 0.2
-_LOOKUP_SECONDS: Final = 3.0
+_LOOKUP_SECONDS: Final = 2.0
 # New topics and ACLs take a moment to reach every broker.
 _GRACE_SECONDS: Final = 1.5
 

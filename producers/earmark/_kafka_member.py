@@ -53,8 +53,8 @@ class KafkaMember(Member):
         try:
             # Behind a slow handler, one more record keeps the membership alive.
             batch = self._consumer.consume(1, 0) if self.waiting else fetch(self._consumer)
-        except KafkaException as error:
-            raise explain(self._cluster, SETTLED, error.args[0]) from None
+        except KafkaException as failure:
+            raise explain(self._cluster, SETTLED, failure.args[0]) from None
         for message in batch:
             (partition, offset), topic = place_of(message), self._topics.get(message.topic() or "", SETTLED)
             place, error = (topic, partition), message.error()
