@@ -4,11 +4,19 @@ from collections.abc import Iterator
 
 from earmark_reducer import checkpoint
 from earmark_reducer.ledger import Ledger, State
+from earmark_reducer.ledger.rows import Budget, split_key
 from earmark_reducer.ledger.state import DEFAULT_CACHE_ROWS, Change, Reindex
 from earmark_reducer.store import Store
 from earmark_schemas.codec import Codec
 from earmark_schemas.events import Event, settlement_topic
 from earmark_schemas.topics import LEDGER, OUTPUTS
+
+
+def broken(what: str, way_out: str = "") -> checkpoint.Halt:
+    return checkpoint.Halt(
+        f"The ledger broke one of its own rules, and committed none of it: {what}. Please report this fault. "
+        f"To go on, delete a worker's state folder so that it is rebuilt, or go back to the previous release{way_out}."
+    )
 
 
 class Engine:
@@ -39,6 +47,11 @@ class Engine:
 
     def drain(self) -> tuple[list[Change], list[Reindex]]:
         """What a commit must store, the checkpoint last."""
+        for key, row in self.state.dirty.items():
+            if type(row) is Budget:
+                for b in row.balances.values():
+                    if b.reserved < 0 or b.protected < 0 or b.used < b.actual + b.reserved + b.protected:
+                        raise broken(f"the budget {split_key(key)[1]!r} would hold less than nothing")
         changes, reindex = self.state.drain()
         self.checkpoint.clock = self.ledger.clock
         changes.append((checkpoint.KEY, self.checkpoint.encode()))

@@ -4,8 +4,7 @@ import time
 from typing import Final
 
 from earmark_reducer.batch import Batch
-from earmark_reducer.checkpoint import Halt
-from earmark_reducer.engine import Engine
+from earmark_reducer.engine import Engine, broken
 from earmark_reducer.lanes import SLACK_MS, Lane, Lanes
 from earmark_reducer.ledger.state import Change
 from earmark_reducer.plant import Plant
@@ -99,7 +98,7 @@ class Owner:
         except EarmarkError:
             raise
         except Exception as error:
-            raise Halt(self._fault()) from error
+            raise broken(f"{type(error).__name__} in shard {self._stats.partition}", self._skip_hint()) from error
 
     def _run(self, lane: Lane, until: int) -> bool:
         """Apply a lane's records up to a time. False if the batch must end first."""
@@ -151,11 +150,7 @@ class Owner:
         self._is_full = self._steps >= _MOST_STEPS or self._batch.size > _MOST_BYTES or time.monotonic() > self._stop_at
         return not self._is_full
 
-    def _fault(self) -> str:
+    def _skip_hint(self) -> str:
         waiting = [lane for lane in self._lanes.all if lane.records]
         lane = min(waiting, key=lambda lane: lane.records[0][0], default=None)
-        skip = f", or run with --skip {lane.name}:{self._stats.partition}:{lane.next_offset}" if lane else ""
-        return (
-            f"Shard {self._stats.partition} broke one of the ledger's own rules, and committed none of it. This is a "
-            f"fault in Earmark: please report it. To go on, delete the state folder so that it is rebuilt{skip}."
-        )
+        return f", or run with --skip {lane.name}:{self._stats.partition}:{lane.next_offset}" if lane else ""
