@@ -97,23 +97,22 @@ def look_up_all(link: "Link", ids: Iterable[tuple[str, str]]) -> Iterator[Budget
 
 def resolve(link: "Link", path: str) -> Found:
     """The budget that people mean by a path: a task's latest run, or any budget as ROOT/ID."""
-    names = [name for name in re.split(r"(?<!/)/(?!/)", path) if name]
     # A root's own id may have a slash in it.
-    for count in range(1, len(names) + 1):
-        root_id = "/".join(names[:count])
+    for cut in re.finditer(r"(?<=.)(?:/|\Z)", path):
+        root_id = path[: cut.start()]
         root = look_up(link, root_id, root_id)
-        if root and (budget := _below(link, root, names[count:])):
+        if root and (budget := _below(link, root, path[cut.end() :])):
             return Found(root_id, budget)
     raise EarmarkError(f"There is no budget '{safe(path)}'. A path starts with its root; `earmark status` lists them.")
 
 
-def _below(link: "Link", root: BudgetAnswer, names: list[str]) -> BudgetAnswer | None:
+def _below(link: "Link", root: BudgetAnswer, rest: str) -> BudgetAnswer | None:
     root_id = root.node_id
     budget: BudgetAnswer | None = root
-    for name in names:
+    for name in filter(None, re.split(r"(?<!/)/(?!/)", rest)):
         budget = budget and _child(link, root_id, budget.node_id, name)
     # Failing that, it is an id that does not follow the tree.
-    return budget or look_up(link, root_id, "/".join(names)) or look_up(link, root_id, "/".join([root_id, *names]))
+    return budget or look_up(link, root_id, rest) or look_up(link, root_id, f"{root_id}/{rest}")
 
 
 def _child(link: "Link", root_id: str, parent_id: str, name: str) -> BudgetAnswer | None:
