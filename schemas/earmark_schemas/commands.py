@@ -1,6 +1,6 @@
 """What senders ask of the ledger. The types refuse whatever is malformed on its face."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct, field
@@ -31,11 +31,14 @@ Token = Annotated[str, Meta(min_length=1), doc("The secret whose SHA-256 the com
 Authority = Annotated[Id, doc("On whose authority: the root, or a strict ancestor of every budget touched.")]
 Percents = Annotated[list[Annotated[int, Meta(ge=1, le=100)]], Meta(max_length=100)]
 Resources = Annotated[list[Id], Meta(max_length=MAX_RESOURCES)]
+_YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 
-def _check_time(name: str, moment: datetime | None) -> None:
-    if moment is not None and not 1970 <= moment.year < 9000:
+def _checked_time(name: str, moment: datetime | None) -> datetime | None:
+    """Cut to the millisecond, as Avro would, so that a command is the same in either encoding."""
+    if moment is not None and not 0 <= moment.timestamp() < _YEAR_9000:  # In UTC, which is how it is stored.
         raise ValueError(f"`{name}` must be in the years 1970 to 8999")
+    return moment and moment.replace(microsecond=moment.microsecond // 1000 * 1000)
 
 
 class _Strict(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -96,7 +99,7 @@ class Cost(_Strict, kw_only=True):
 
     def __post_init__(self) -> None:
         self.actual = listed(self.actual)
-        _check_time("observed_at", self.observed_at)
+        self.observed_at = _checked_time("observed_at", self.observed_at)
 
 
 class Command(_Strict, kw_only=True, tag_field="type"):
@@ -130,7 +133,7 @@ class NewBudget(OperatorCommand, kw_only=True):
     def __post_init__(self) -> None:
         if self.deadline is not None and self.ttl_ms is not None:
             raise ValueError("give `deadline` or `ttl_ms`, not both")
-        _check_time("deadline", self.deadline)
+        self.deadline = _checked_time("deadline", self.deadline)
 
 
 class CreateBudget(NewBudget, kw_only=True, tag="create_budget"):
@@ -178,7 +181,7 @@ class UpdateBudget(OperatorCommand, kw_only=True, tag="update_budget"):
     def __post_init__(self) -> None:
         if self.deadline is not None and self.remove_deadline:
             raise ValueError("give `deadline` or `remove_deadline`, not both")
-        _check_time("deadline", self.deadline)
+        self.deadline = _checked_time("deadline", self.deadline)
 
 
 class Reallocate(OperatorCommand, kw_only=True, tag="reallocate"):
@@ -212,7 +215,7 @@ class Adjust(OperatorCommand, kw_only=True, tag="adjust"):
     booked_at: Annotated[Time | None, doc("The past time whose periods it belongs to. Now by default.")] = None
 
     def __post_init__(self) -> None:
-        _check_time("booked_at", self.booked_at)
+        self.booked_at = _checked_time("booked_at", self.booked_at)
 
 
 class ReinstateExecutor(OperatorCommand, kw_only=True, tag="reinstate_executor"):
@@ -302,7 +305,7 @@ class AttemptCostObservation(Command, kw_only=True, tag="attempt_cost_observatio
 
     def __post_init__(self) -> None:
         self.actual = listed(self.actual)
-        _check_time("observed_at", self.observed_at)
+        self.observed_at = _checked_time("observed_at", self.observed_at)
 
 
 class Query(Command, kw_only=True, tag="query"):

@@ -5,7 +5,17 @@ from hashlib import sha256
 from itertools import count
 
 from tests.model.books import DELEGATION, LIFE, PURPOSES, Budget, Refusal, largest, split
-from tests.model.forms import CONSUMED, UNCONSUMED, check_commit, check_form, observed, require, stated_amounts, stated_limits, topics
+from tests.model.forms import (
+    CONSUMED,
+    UNCONSUMED,
+    check_commit,
+    check_form,
+    observed,
+    require,
+    stated_amounts,
+    stated_limits,
+    topics,
+)
 from tests.model.times import HOUR, millis, stamp
 from tests.model.tree import Attempt, Reservation, Tree, too_little
 
@@ -284,7 +294,9 @@ class Root(Tree):
 
     def close_budget(self, command):
         budget = self.budget(command["node_id"])
-        self.authorise(command, condition=self.topic == "budgets" or not (budget.managed or self.shelters_managed(budget)))
+        self.authorise(
+            command, condition=self.topic == "budgets" or not (budget.managed or self.shelters_managed(budget))
+        )
         self.close(budget, "REQUEST")
 
     def reserve(self, command):
@@ -402,7 +414,7 @@ class Root(Tree):
     def observe(self, attempt, observation):
         amounts = observed(observation)
         mends = attempt.conservative and not attempt.corrected and self.policy["corrections"] == "AUTOMATIC"
-        for earlier, code in reversed(attempt.answered):
+        for earlier, code in attempt.answered:
             if earlier == identity(observation) and not mends:
                 return {"code": code, "duplicate": True}
         code = "OK"
@@ -413,7 +425,8 @@ class Root(Tree):
         else:
             code = "OBSERVATION_LATE" if attempt.conservative else "OBSERVATION_CONFLICTING"
             self.emit("OBSERVATION_RETAINED", attempt_id=attempt.id)
-        attempt.answered.append((identity(observation), code))
+        attempt.answered.insert(0 if mends else len(attempt.answered), (identity(observation), code))
+        del attempt.answered[1:-15]  # The one that counted is remembered, and the latest of the others.
         limited = {what for payer in attempt.payers.values() for above in payer.path for what, _ in above.limits}
         overrun = any(n > attempt.total(attempt.committed, what) for what, n in amounts.items() if what in limited)
         if overrun and code != "OBSERVATION_CONFLICTING":

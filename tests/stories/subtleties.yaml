@@ -184,3 +184,60 @@ a deadline that is moved out lets running work go on:
   - commit_attempt: {attempt_id: A, node_id: R, timeout_ms: 300000}
   - update_budget: {node_id: R, authority: R, deadline: 1000}
   - {t: 400, query: {node_id: R}, emits: [{type: ATTEMPT_COST_PROVISIONALLY_SETTLED, at: 300}]}
+
+an adjustment is no hold, and leaves a delegation alone:
+  - create_budget: {node_id: R, limits: {MONEY: 100}, policy: {corrections: MANUAL}}
+  - create_budget: {node_id: a, parent_id: R, reserve: {MONEY: 50}}
+  - adjust: {node_id: a, amounts: {MONEY: 30}, authority: R, note: opening balance}
+  - {query: {node_id: R}, gets: {balances: {MONEY: {actual: 30, reserved: 50, available: 20}}}}
+
+a fault of form comes before an unknown root, and an unknown resource before a used id:
+  - {commit_attempt: {attempt_id: A, node_id: R, amounts: {RETRIES: 1}}, gets: {code: INVALID}}
+  - {observe: {attempt_id: A, actual: {RISK: 1}}, gets: {code: INVALID}}
+  - create_budget: {node_id: R}
+  - update_budget: {id: once, node_id: R, authority: R, limits: {MONEY: 5}}
+  - {update_budget: {id: once, node_id: R, authority: R, limits: {MONIES: 5}}, gets: {code: UNKNOWN_RESOURCE}}
+  - {adjust: {id: once, node_id: R, authority: R, amounts: {RISK: 5}, note: why}, gets: {code: INVALID}}
+
+a commit refused for its topic is remembered like any other:
+  - create_budget: {node_id: R}
+  - {commit_attempt: {attempt_id: A, node_id: R, topic: budgets}, gets: {code: NOT_AUTHORISED}}
+  - {commit_attempt: {attempt_id: A, node_id: R}, gets: {code: NOT_AUTHORISED, duplicate: true}}
+
+a threshold fires once for a limit, and again for a higher one:
+  - create_budget: {node_id: R, limits: {MONEY: 100}, alert_at: [50], policy: {corrections: MANUAL}}
+  - adjust: {node_id: R, amounts: {MONEY: 50}, authority: R, note: up}
+    emits: [{type: BUDGET_THRESHOLD_CROSSED, percent: 50}]
+  - adjust: {node_id: R, amounts: {MONEY: -10}, authority: R, note: down}
+  - update_budget: {node_id: R, authority: R, labels: {team: red}, limits: {MONEY: 100}}
+  - adjust: {node_id: R, amounts: {MONEY: 10}, authority: R, note: up again}
+  - update_budget: {node_id: R, authority: R, limits: {MONEY: 200}}
+  - adjust: {node_id: R, amounts: {MONEY: 50}, authority: R, note: further}
+    emits: [{type: BUDGET_THRESHOLD_CROSSED, percent: 50}]
+
+a reallocation leaves no limit below what is used, not even the receiver's:
+  - create_budget: {node_id: R, policy: {corrections: MANUAL}}
+  - create_budget: {node_id: a, parent_id: R, limits: {MONEY: 50}}
+  - create_budget: {node_id: b, parent_id: R, limits: {MONEY: 10}}
+  - adjust: {node_id: b, amounts: {MONEY: 15}, authority: R, note: invoice}
+  - {reallocate: {from: a, to: b, amounts: {MONEY: 4}, authority: R}, gets: {code: LIMIT_EXCEEDED, node_id: b}}
+  - reallocate: {from: a, to: b, amounts: {MONEY: 5}, authority: R}
+
+a correction cannot swell a delegation that was drawn again, though its period limit has gone:
+  - create_budget: {node_id: R, period_limits: {HOUR: {MONEY: 100}}, reserve: {MONEY: 50}, policy: {corrections: MANUAL}}
+  - commit_attempt: {attempt_id: A, node_id: R, amounts: {MONEY: 40}}
+  - {observe: {attempt_id: A, actual: {MONEY: 40}}, emits: [{type: ATTEMPT_COST_SETTLED}]}
+  - {t: 3600, update_budget: {node_id: R, authority: R, period_limits: {HOUR: {MONEY: null}}}}
+  - {correct_cost: {attempt_id: A, actual: {MONEY: 0}, authority: R}, emits: [{type: ATTEMPT_COST_CORRECTED}]}
+  - {query: {node_id: R}, gets: {balances: {MONEY: {reserved: 50, actual: 0}}}}
+
+a budget with no time to live is refused:
+  - create_budget: {node_id: R}
+  - {create_budget: {node_id: a, parent_id: R, ttl_ms: 0}, gets: {code: DEADLINE_PASSED}}
+
+a task is joined while it is open, and run again under a new id once it is closed:
+  - create_budget: {node_id: R}
+  - {open_task: {parent_id: R, path: job}, gets: {node_id: R/job, created: true}}
+  - {open_task: {parent_id: R, path: job}, gets: {node_id: R/job, created: false}}
+  - close_budget: {node_id: R/job, topic: attempts}
+  - {open_task: {parent_id: R, path: job}, gets: {node_id: R/job//2, created: true}}
