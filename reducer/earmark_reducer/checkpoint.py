@@ -25,6 +25,15 @@ class Checkpoint(msgspec.Struct):
     partitions: int = 0
     # For the metrics: MONEY ever booked, by currency and basis.
     money: dict[str, dict[str, int]] = {}
+    # An import sets this before it writes anything else, and clears it last.
+    importing: bool = False
+
+    def check_whole(self) -> None:
+        if self.importing:
+            raise Halt(
+                "An import into this ledger has not finished. If `earmark import` is still running, wait for it. "
+                "If not, delete these topics or this folder and import again, or import somewhere new."
+            )
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

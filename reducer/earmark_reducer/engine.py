@@ -24,6 +24,7 @@ class Engine:
 
     def __init__(self, store: Store, cache_rows: int = DEFAULT_CACHE_ROWS) -> None:
         self.checkpoint = store.checkpoint()
+        self.checkpoint.check_whole()
         self.checkpoint.format = checkpoint.FORMAT
         self.checkpoint.sequences = dict.fromkeys(OUTPUTS, 0) | self.checkpoint.sequences
         self.state = State(store, self.checkpoint.clock, cache_rows)
