@@ -7,6 +7,8 @@ from earmark._costs import PricedCall
 from earmark._errors import BudgetClosed, NoTask, OverBudget, Refused, Suspended, Undelivered, UnknownBudget
 from earmark._link import NoAnswer
 from earmark._reservation import Reservation
+from earmark._subscriber import Gap, SettlementRow, Subscriber
+from earmark._tally import Observed
 from earmark._task import Task
 from earmark._terms import Policy, Terms
 from earmark._view import Balance, PeriodBalance
@@ -19,14 +21,18 @@ __all__ = [
     "BudgetClosed",
     "Client",
     "EarmarkError",
+    "Gap",
     "NoAnswer",
     "NoTask",
+    "Observed",
     "OverBudget",
     "PeriodBalance",
     "Policy",
     "PricedCall",
     "Refused",
     "Reservation",
+    "SettlementRow",
+    "Subscriber",
     "Suspended",
     "Task",
     "Terms",

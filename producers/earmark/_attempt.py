@@ -15,6 +15,7 @@ from earmark._costs import Ticket, call_amounts, cost_of
 from earmark._errors import refusal
 from earmark._flow import Block, Flow
 from earmark._keeper import log
+from earmark._link import NoAnswer
 from earmark._session import new_id, quantities
 from earmark._waiting import Patience
 from earmark_schemas.commands import CommitAttempt, Cost, ExtendAttempt, FinishAttempt
@@ -105,8 +106,11 @@ class Attempt(Block):
             answer = session.submit(command)
             try:
                 decision = yield answer
-            except BaseException:
-                self._abandon()
+            except BaseException as error:
+                if isinstance(error, EarmarkError) and not isinstance(error, NoAnswer):
+                    self._command = None  # It was never sent.
+                else:
+                    self._abandon()
                 raise
             if isinstance(decision, Grant):
                 break
@@ -171,6 +175,10 @@ class Attempt(Block):
         self._cost_nothing()
         self._send_finish("CANCELLED")
         self._command = self._cost = None
+
+    def _waive(self, outcome: Outcome) -> None:
+        self._cost_nothing()
+        self._finish(outcome)
 
     def _finish(self, outcome: Outcome) -> None:
         if self._session.keeper.running.pop(self.id, None) is not None:

@@ -1,9 +1,11 @@
 """The way in: a connection to one ledger."""
 
+import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 from earmark._amounts import Amount, counted, millis
 from earmark._budget import Budget
@@ -11,18 +13,27 @@ from earmark._costs import Ticket, cost_of
 from earmark._errors import Undelivered, check
 from earmark._flow import Flow, blocking
 from earmark._link import NoAnswer, open_link
+from earmark._observe import ObservedTask
 from earmark._scope import current_scope
 from earmark._session import Session, root_of
+from earmark._subscriber import Gap, Subscriber
+from earmark._tally import Observed
 from earmark._task import Task
 from earmark._terms import Policy, Terms, policy_change
 from earmark_schemas.connection import Cluster, locate
 from earmark_schemas.errors import EarmarkError
+
+if TYPE_CHECKING:
+    from earmark.llm import Rates
+
+_Provider = TypeVar("_Provider")
 
 
 def connect(
     url: str | None = None,
     *,
     service: str | None = None,
+    mode: Literal["enforce", "observe"] | None = None,
     prefix: str | None = None,
     properties: Mapping[str, Any] | None = None,
     timeout_seconds: float = 10,
@@ -33,12 +44,19 @@ def connect(
     `service` starts each executor id, and defaults to the script's name. `prefix` and `properties` are Kafka's topic
     prefix and librdkafka properties. `timeout_seconds` bounds the wait for each answer, and for reports at exit.
     `lease_seconds` is how long a killed process's attempts keep their slots.
+
+    In the `mode` "observe", which EARMARK_MODE can also choose, tasks, attempts and guarded calls never wait and are
+    never refused. Their costs are booked afterwards, and `Client.observed` counts what enforcing would have changed.
     """
     lease_ms = millis("lease_seconds", lease_seconds)
     if not lease_ms or not millis("timeout_seconds", timeout_seconds):
         raise EarmarkError("`timeout_seconds` and `lease_seconds` must be above zero.")
     target = locate(url, prefix, properties)
-    return Client(target, Session(open_link(target), service or _script_name(), timeout_seconds, lease_ms))
+    chosen = (mode or os.environ.get("EARMARK_MODE", "")).strip().lower() or "enforce"
+    if chosen not in ("enforce", "observe"):
+        raise EarmarkError(f"The mode, or EARMARK_MODE, must be 'enforce' or 'observe', not {chosen!r}.")
+    session = Session(open_link(target), service or _script_name(), timeout_seconds, lease_ms, chosen == "observe")
+    return Client(target, session)
 
 
 class Client:
@@ -52,7 +70,63 @@ class Client:
 
     def task(self, path: str, *, ttl_seconds: float | None = None, **terms: Unpack[Terms]) -> Task:
         """A block that works for the task at `root/.../name`. The terms apply only if entering it makes the task."""
-        return Task(self._session, None, path, ttl_seconds, terms)
+        return (ObservedTask if self._session.observing else Task)(self._session, None, path, ttl_seconds, terms)
+
+    def guard(
+        self,
+        client: _Provider,
+        *,
+        rates: "Rates | str | os.PathLike[str] | None" = None,
+        tier: str | None = None,
+        region: str | None = None,
+        default_max_tokens: int = 4096,
+        min_tokens: int | None = None,
+        max_input_tokens: int | None = None,
+        allow_fields: Collection[str] = (),
+        wait_seconds: float = 30,
+    ) -> _Provider:
+        """Return a copy of an OpenAI or Anthropic client whose every HTTP try is an attempt of the current task.
+
+        The client that you pass stays unguarded, and shares its connections with the copy. `rates` may be the path of
+        a rates file. Where only holds are in the way, a call waits for up to `wait_seconds`. `earmark.llm.CallOptions`
+        explains the rest.
+        """
+        from earmark.llm import CallOptions, Rates
+
+        millis("wait_seconds", wait_seconds)
+        try:
+            from earmark._guard import guarded
+        except ImportError as error:
+            raise EarmarkError("`guard` needs the `llm` extra: pip install 'earmark[llm]'.") from error
+        from earmark._metering import Meter
+
+        options = CallOptions(
+            tier=tier,
+            region=region,
+            default_max_tokens=default_max_tokens,
+            min_tokens=min_tokens,
+            max_input_tokens=max_input_tokens,
+            allow_fields=allow_fields,
+        )
+        if rates is not None:
+            options = replace(options, rates=rates if isinstance(rates, Rates) else Rates.load(rates))
+        return guarded(client, Meter(self._session, options, wait_seconds))
+
+    @property
+    def observed(self) -> Observed:
+        """What observe mode has booked, would have refused and could not book. `flush` brings it up to date."""
+        return self._session.keeper.tally.snapshot()
+
+    def subscribe(
+        self,
+        group: str,
+        *,
+        from_start: bool = True,
+        until_end: bool = False,
+        on_gap: Callable[[Gap], object] | None = None,
+    ) -> Subscriber:
+        """Every settlement, correction and adjustment as a flat row, for `for` or `async for`, at least once."""
+        return Subscriber(self._target, group, from_start=from_start, until_end=until_end, on_gap=on_gap)
 
     @property
     def current_task(self) -> Task | None:

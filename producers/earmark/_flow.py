@@ -71,6 +71,28 @@ async def _awaited(future: Future[_T]) -> _T:
     return future.result()
 
 
+def run_in_background(flow: Flow[None]) -> Future[None]:
+    """Each step runs on whichever thread completes what it waited for, so the flow must not pause."""
+    outcome: Future[None] = Future()
+
+    def resume(step: Future[Any] | None) -> None:
+        try:
+            while step is None or step.done():
+                error = step and step.exception()
+                following = flow.throw(error) if error else flow.send(step and step.result())
+                assert isinstance(following, Future)
+                step = following
+        except StopIteration:
+            outcome.set_result(None)
+        except Exception as failure:
+            outcome.set_exception(failure)
+        else:
+            step.add_done_callback(resume)
+
+    resume(None)
+    return outcome
+
+
 class Call(Generic[_P, _T]):
     """Call this to block until the ledger answers, or await its `aio` with the same arguments."""
 

@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from earmark._link import Link
+from earmark._tally import Tally
 from earmark_schemas.commands import AttemptCostObservation, CloseBudget, FinishAttempt, Release, listed
 from earmark_schemas.money import from_nanos
 from earmark_schemas.vocabulary import MONEY, Outcome
@@ -33,6 +34,7 @@ class Keeper:
         # Work that will end in a report, and that a flush therefore waits for.
         self.pending: set[Future[None]] = set()
         self.lost: list[str] = []
+        self.tally = Tally()
         self._link, self._lease_seconds, self._exit_seconds = link, lease_seconds, exit_seconds
         self._chores: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._pid = os.getpid()

@@ -33,8 +33,9 @@ def root_of(path: str) -> str:
 
 
 class Session:
-    def __init__(self, link: Link, service: str, timeout_seconds: float, lease_ms: int) -> None:
+    def __init__(self, link: Link, service: str, timeout_seconds: float, lease_ms: int, observing: bool) -> None:
         self.link, self.service, self.timeout_seconds, self.lease_ms = link, service, timeout_seconds, lease_ms
+        self.observing = observing
         self.currencies: dict[str, str] = {}
         # The ids of `open_task` commands whose callers stopped waiting, by where they were to open a task.
         self.unclaimed: dict[tuple[str | None, str], str] = {}

@@ -36,6 +36,7 @@ class Task(Block, BudgetReader):
     """
 
     _attempt: ClassVar[type[Attempt]] = Attempt
+    _reservation: ClassVar[type[Reservation]] = Reservation
 
     def __init__(
         self, session: Session, parent: "Task | None", name: str, ttl_seconds: float | None, terms: Terms
@@ -45,7 +46,6 @@ class Task(Block, BudgetReader):
         self._session, self._parent, self._name = session, parent, name
         self._terms, self._ttl_ms = terms, ttl_of(ttl_seconds)
         self._pid: int | None = None
-        self._opened = False
 
     def __repr__(self) -> str:
         return f"<earmark.Task {self.id!r}>"
@@ -109,7 +109,7 @@ class Task(Block, BudgetReader):
         **amounts: Amount,
     ) -> Reservation:
         """Hold capacity for the attempts in a block, or only those of one class. A soft hold yields to any other."""
-        return Reservation(self, amounts, soft, action_class, ttl_seconds)
+        return self._reservation(self, amounts, soft, action_class, ttl_seconds)
 
     def wrapping_up(self) -> _scope.Spending:
         """A block that may spend what `keep` protected."""
@@ -126,14 +126,18 @@ class Task(Block, BudgetReader):
             reservation_id = held.id
         return {"reason": reason, "reservation_id": reservation_id, "action_class": action_class}
 
-    def _node(self) -> Flow[str]:
-        if not self._opened:
+    def _entered(self) -> Self:
+        if self._pid is None:
             raise EarmarkError(f"The task {self.path!r} is not open. Enter it first: `with budgets.task(...) as task`.")
+        return self
+
+    def _node(self) -> Flow[str]:
+        self._entered()
         return super()._node()
 
     def _enter(self) -> Flow[None]:
         if self._pid is not None:
-            raise EarmarkError(f"This handle is in use. To join {self.path!r}, ask for the task again.")
+            raise EarmarkError(f"A handle is entered once. To join or rerun {self.path!r}, ask for it again.")
         self._pid = os.getpid()
         try:
             yield from self._open()
@@ -144,14 +148,16 @@ class Task(Block, BudgetReader):
 
     def _leave(self, error: BaseException | None) -> Flow[None]:
         _scope.pop(self)
-        pid, self._pid = self._pid, None
-        if pid == os.getpid():
+        if self._pid == os.getpid():
             yield from self._close()
 
     def _fields(self, currency: str) -> dict[str, Any]:
         return fields_of(self._terms, currency) | {"ttl_ms": self._ttl_ms}
 
     def _open(self) -> Flow[None]:
+        return self._ask_to_open()
+
+    def _ask_to_open(self) -> Flow[None]:
         session = self._session
         parent_id = None if self._parent is None else (yield from self._parent._node())
         fields = self._fields((yield from session.currency(self.root)))
@@ -169,8 +175,8 @@ class Task(Block, BudgetReader):
             raise
         check(decision, self.path)
         if earlier and decision.state in ("CLOSED", "DEADLINE_PASSED"):
-            return (yield from self._open())
-        self.id, self.created, self._opened = decision.node_id, decision.created, True
+            return (yield from self._ask_to_open())
+        self.id, self.created = decision.node_id, decision.created
 
     def _close_unclaimed(self, place: tuple[str | None, str], answer: Future[Decision]) -> None:
         made, unclaimed = None if answer.exception() else answer.result(), self._session.unclaimed

@@ -14,7 +14,7 @@ _ENDPOINTS: dict[str, Api] = {
     "/embeddings": "embeddings",
     "/v1/messages": "messages",
 }
-_FREE_POSTS = ("/messages/count_tokens", "/responses/input_tokens", "/moderations", "/cancel")
+_FREE_POSTS = ("/messages/count_tokens", "/responses/input_tokens", "/moderations", "/cancel", "/oauth/token")
 
 _OPENAI = (
     "model metadata moderation parallel_tool_calls prompt_cache_key prompt_cache_options prompt_cache_retention "
