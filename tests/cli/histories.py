@@ -4,14 +4,18 @@ import json
 from contextlib import closing, suppress
 from random import Random
 
+from typer.testing import CliRunner
+
+from earmark_cli.main import build
 from earmark_reducer.local import LocalLedger
 from earmark_schemas.codec import Codec
-from earmark_schemas.errors import Unreadable
+from earmark_schemas.errors import EarmarkError, Unreadable
 from earmark_schemas.reading import read_command
 from tests.model import Model
 from tests.model.times import millis
 from tests.model.traffic import Traffic
-from tests.stories import spell_out
+from tests.stories import START, instant, spell_out
+from tests.workers import flags
 
 CODEC = Codec()
 
@@ -46,3 +50,28 @@ def record(folder, commands):
     """Apply commands to an embedded ledger at their own times, and return their decisions."""
     with closing(LocalLedger(folder)) as ledger:
         return [ledger.apply([(command, topic)], at)[0] for command, topic, at in timed(commands)]
+
+
+def story(steps):
+    """The commands of steps as `tests.stories` writes them."""
+    now = START
+    for number, step in enumerate(steps):
+        now = instant(step.get("t", now))
+        (kind,) = step.keys() - {"t", "gets", "emits"}
+        yield {"id": f"step-{number}", "at": now.isoformat()} | spell_out(kind, step[kind])
+
+
+def run(target, verb, *arguments):
+    """A verb's exit code, output and errors. It runs in this process, which is much quicker."""
+    result = CliRunner().invoke(build(verb), [verb, *arguments, *flags(target)])
+    if isinstance(result.exception, EarmarkError):
+        return 1, result.stdout, result.stderr + str(result.exception)
+    if not isinstance(result.exception, SystemExit | None):
+        raise result.exception
+    return result.exit_code, result.stdout, result.stderr
+
+
+def run_json(target, verb, *arguments):
+    code, out, errors = run(target, verb, *arguments, "--json")
+    assert code == 0, errors
+    return [json.loads(line) for line in out.splitlines()]

@@ -20,16 +20,16 @@ from earmark_schemas import events
 from earmark_schemas.commands import Query
 from earmark_schemas.decisions import BudgetAnswer
 from earmark_schemas.events import Entry, Lender
-from tests.cli.histories import CODEC, random_commands, timed
-from tests.stories import START, STORIES, instant, spell_out
+from tests.cli.histories import CODEC, random_commands, story, timed
+from tests.stories import STORIES
 
 
 def history(folder, commands, ask_every=5):
     """The reducer's events, and among them its answers about every budget."""
-    told, names = [], {}
+    told, names, commands = [], {}, list(timed(commands))
     with closing(Store(folder)) as store:
         ledger = Engine(store).ledger
-        for number, (command, topic, at) in enumerate(timed(commands)):
+        for number, (command, topic, at) in enumerate(commands, 1):
             while not ledger.advance(at):
                 pass
             ledger.apply(command, topic)
@@ -38,7 +38,7 @@ def history(folder, commands, ask_every=5):
             told += [CODEC.decode(CODEC.encode(event)) for event in ledger.events]
             names |= {(event.root_id, event.node_id): None for event in ledger.events}
             ledger.events.clear()
-            for root_id, node_id in names if number % ask_every == 0 else ():
+            for root_id, node_id in names if (len(commands) - number) % ask_every == 0 else ():
                 answer = ledger.apply(Query(id="q", root_id=root_id, node_id=node_id), "budgets")
                 told += [(root_id, copy.deepcopy(answer))] if isinstance(answer, BudgetAnswer) else []
     return told
@@ -56,14 +56,6 @@ def check(told):
         except Wrong as wrong:
             return place, str(wrong)
     return None
-
-
-def story(steps):
-    now = START
-    for number, step in enumerate(steps):
-        now = instant(step.get("t", now))
-        (kind,) = step.keys() - {"t", "gets", "emits"}
-        yield {"id": f"step-{number}", "at": now.isoformat()} | spell_out(kind, step[kind])
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""Answers drawn from the ledger topic: spend, entries, an attempt's story, and what to correct."""
