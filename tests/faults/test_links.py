@@ -1,0 +1,62 @@
+"""A worker's link to its transaction coordinator fails in the middle of a commit."""
+
+import signal
+
+import pytest
+
+from tests.faults.proxy import Hangups, LateEndTxn
+from tests.faults.traffic import Traffic
+from tests.workers import eventually
+
+FENCED = 47, 90  # INVALID_PRODUCER_EPOCH and PRODUCER_FENCED.
+
+
+@pytest.mark.parametrize("hangups", [0, 4])
+def test_a_late_endtxn_is_refused_and_tears_nothing(proxied, network, puppet, hangups):
+    """KAFKA-17754. After two hang-ups that look alike, librdkafka stops logging them."""
+    worker = puppet(proxied)
+    if hangups:
+        network.lay(Hangups(worker.name, hangups))
+    worker.start()
+    with Traffic(proxied) as traffic:
+        late = network.lay(LateEndTxn(worker.name, "-a"))
+        assert late.done.result(60) in FENCED
+        traffic.flow()
+        assert traffic.violations() == {}
+
+
+def test_a_late_endtxn_would_tear_a_transaction_of_the_same_epoch(proxied, network, puppet):
+    worker = puppet(proxied, broken="epochs").start()
+    with Traffic(proxied) as traffic:
+        # It tears nothing if it comes too soon, or meets a transaction that has only one partition to write to.
+        eventually(lambda: network.lay(LateEndTxn(worker.name)).done.result(60) == 0 and _was_upset(worker, traffic))
+        assert "sequence broken" in traffic.violations()
+
+
+def _was_upset(worker, traffic):
+    traffic.flow()
+    return worker.status()["takeovers"] > [1]
+
+
+def test_a_silent_coordinator_does_not_hold_up_a_stop(proxied, network, puppet):
+    worker = puppet(proxied).start()
+    with Traffic(proxied):
+        worker.arm("flushed", signal.SIGSTOP)
+        worker.await_freeze()
+        network.delay(worker.name, 600)
+        worker.resume()
+        worker.stop()
+
+
+def test_a_broker_that_dies_in_a_transaction_hangs_neither_the_worker_nor_its_stop(proxied, own_broker, puppet):
+    """librdkafka 5456, which is about sending offsets in a transaction. A worker sends none. This ends the broker."""
+    worker = puppet(proxied).start()
+    with Traffic(proxied):
+        worker.arm("flushed", signal.SIGSTOP)
+        worker.await_freeze()
+        own_broker[0].kill()
+        worker.resume()
+        eventually(lambda: not worker.status()["serving"])
+        assert worker.get("/healthz")
+        assert not worker.get("/readyz")
+        worker.stop()
