@@ -35,6 +35,9 @@ class Model:
             root.advance(self.now)
         root = self.roots.get(command["root_id"]) or Root(command.get("zone", "UTC"), self.now)
         decision = {"type": "DECISION", "id": command["id"], "code": "OK", "duplicate": False} | root.decide(command)
+        attempt = root.attempts.get(command.get("attempt_id"))
+        if attempt and command["type"] != "commit_attempt" and decision["code"] != "INVALID":
+            decision |= states(attempt)
         if root.budgets:
             self.roots[command["root_id"]] = root
         events = []
@@ -272,7 +275,6 @@ class Root(Tree):
         self.authorise(command, attempt.budget, condition=self.policy["corrections"] != "NONE")
         require(attempt.accounting == "FINALLY_SETTLED", "ATTEMPT_NOT_SETTLED")
         self.correct(attempt, observed(command))
-        return states(attempt)
 
     def adjust(self, command):
         time = millis(command["booked_at"]) if "booked_at" in command else self.now
@@ -387,19 +389,17 @@ class Root(Tree):
 
     def extend_attempt(self, command):
         attempt = self.own_attempt(command)
-        if attempt.execution != "RUNNING":
-            raise Refusal("ATTEMPT_ENDED", **states(attempt))
+        require(attempt.execution == "RUNNING", "ATTEMPT_ENDED")
         if self.now + command["timeout_ms"] > attempt.times_out_at:
             attempt.times_out_at = self.now + command["timeout_ms"]
             self.touch(attempt.budget)
-        return states(attempt)
 
     def finish_attempt(self, command):
         if command["attempt_id"] not in self.attempts and self.allowed:
             self.given_up[command["attempt_id"], token_hash(command)] = self.now + HOUR
         attempt = self.own_attempt(command)
         self.end_execution(attempt, command["outcome"], cost_known="cost" in command)
-        return (self.observe(attempt, command["cost"]) if "cost" in command else {}) | states(attempt)
+        return self.observe(attempt, command["cost"]) if "cost" in command else {}
 
     def attempt_cost_observation(self, command):
         if command["attempt_id"] not in self.attempts:
@@ -409,7 +409,7 @@ class Root(Tree):
                 self.early += ((self.now + self.policy["settlement_window_ms"], command),)
             return {"code": "OBSERVATION_EARLY", "duplicate": duplicate}
         attempt = self.own_attempt(command)
-        return self.observe(attempt, command) | states(attempt)
+        return self.observe(attempt, command)
 
     def observe(self, attempt, observation):
         amounts = observed(observation)

@@ -50,6 +50,7 @@ class Traffic:
         self.names = 0
         # Each run has favourites of its own, which reaches states that an even mix hardly ever does.
         self.mix = [kind for kind, weight in WEIGHTS.items() for _ in range(weight * self.pick(1, 1, 4))]
+        self.mix += self.pick([], ["reserve"] * 60, ["release", "close_budget", "create_budget"] * 10)
         self.often = self.pick(40, 60, 90)
         self.haste = self.pick(2, 6, 15)  # The percentage of commands before which time passes.
 
@@ -133,7 +134,10 @@ class Traffic:
         self.now = max(self.now, target - self.chance(15))
 
     def any_command(self):
-        return self.command(self.pick(*self.mix))
+        kind, attempts = self.pick(*self.mix), self.root.attempts.values()
+        if kind in ("observe", "finish_attempt") and all(a.settled_at for a in attempts) and self.chance(70):
+            kind = "commit_attempt"
+        return self.command(kind)
 
     def command(self, kind):
         if kind == "repeat":
@@ -148,6 +152,7 @@ class Traffic:
                 {"root_id": "elsewhere", "policy": {}},
                 {"attempt_token": "not-the-token-0123456789"},
                 {"amounts": {"MONEY": 1.5}},
+                {"amounts": {"RETRIES": 1}},
                 {"id": self.pick(*self.sent)["id"]},
             )
         return self.stamped(spell_out(kind, fields))
@@ -223,6 +228,7 @@ class Traffic:
     def commit_attempt(self):
         root, node = self.root, self.node()
         below = [name for name, budget in root.budgets.items() if node in [above.id for above in budget.path]]
+        sharers = below if self.chance(95) else list(root.budgets)
         usable = [
             name
             for name, held in root.reservations.items()
@@ -240,7 +246,13 @@ class Traffic:
             reservation_id=(55 if usable else 3, self.known(list(root.reservations), usable)),
             action_class=(40, "search"),
             retry_of=(15 * bool(root.attempts), self.attempt(bool)),
-            shares=(30 * (len(below) > 1), {self.known(below): self.pick(1, 1, 2, 5) for _ in range(3)}),
+            shares=(
+                30 * (len(below) > 1),
+                {
+                    self.known(below if self.chance(98) else list(root.budgets)): self.pick(0, 1, 1, 2, 5)
+                    for _ in range(3)
+                },
+            ),
             contingent=(15, self.amounts(0, 50)),
             timeout_ms=(60, self.duration()),
             model_call=(15, call),

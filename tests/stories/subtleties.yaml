@@ -241,3 +241,14 @@ a task is joined while it is open, and run again under a new id once it is close
   - {open_task: {parent_id: R, path: job}, gets: {node_id: R/job, created: false}}
   - close_budget: {node_id: R/job, topic: attempts}
   - {open_task: {parent_id: R, path: job}, gets: {node_id: R/job//2, created: true}}
+
+a refusal or a repeat about a granted attempt shows how it stands:
+  - create_budget: {node_id: R, policy: {corrections: MANUAL}}
+  - commit_attempt: {attempt_id: A, node_id: R, amounts: {MONEY: 10}}
+  - correct_cost: {id: fix, attempt_id: A, actual: {MONEY: 4}, authority: R}
+    gets: {code: ATTEMPT_NOT_SETTLED, execution: RUNNING, accounting: OPEN}
+  - t: 1800
+    correct_cost: {id: fix, attempt_id: A, actual: {MONEY: 4}, authority: R}
+    emits: [{type: ATTEMPT_COST_SETTLED_CONSERVATIVELY}, {type: ATTEMPT_COST_CORRECTED}]
+  - correct_cost: {id: fix, attempt_id: A, actual: {MONEY: 4}, authority: R}
+    gets: {duplicate: true, execution: TIMED_OUT, accounting: FINALLY_SETTLED}

@@ -12,7 +12,7 @@ from earmark_reducer.ledger.rows import ATTEMPT, Attempt, key_of
 from earmark_reducer.ledger.settlement import Observation, charge_more, emit_charge
 from earmark_reducer.ledger.shares import apportion
 from earmark_schemas.commands import Adjust, CorrectCost
-from earmark_schemas.decisions import AttemptDecision, Decision
+from earmark_schemas.decisions import Decision
 from earmark_schemas.events import AttemptCostCorrected, BudgetAdjusted
 from earmark_schemas.vocabulary import Amounts, from_millis, to_millis
 
@@ -28,7 +28,7 @@ def correct_cost(book: Book, command: CorrectCost) -> Decision:
     if attempt.accounting != "FINALLY_SETTLED":
         refuse("ATTEMPT_NOT_SETTLED", "The attempt is not finally settled yet, so there is no charge to correct.")
     correct(book, key, attempt, actual, None, command)
-    return AttemptDecision(attempt_id=command.attempt_id, execution=attempt.execution, accounting=attempt.accounting)
+    return Decision()
 
 
 def check_totals(book: Book, attempt: Attempt, actual: Amounts) -> None:

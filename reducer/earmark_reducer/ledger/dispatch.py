@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Final
 
+import msgspec
+
 from earmark_reducer.ledger import (
     closing,
     commitments,
@@ -17,18 +19,19 @@ from earmark_reducer.ledger.book import Book, Refusal, digest_of, refuse
 from earmark_reducer.ledger.forms import check_form
 from earmark_reducer.ledger.indexes import Timer
 from earmark_reducer.ledger.reservation_ends import on_reservation_timer
-from earmark_reducer.ledger.rows import RECEIPT, Attempt, Receipt, Reservation, Unstarted, key_of, split_key
+from earmark_reducer.ledger.rows import ATTEMPT, RECEIPT, Attempt, Receipt, Reservation, Unstarted, key_of, split_key
 from earmark_reducer.ledger.settlement import on_attempt_timer
 from earmark_reducer.ledger.state import State
 from earmark_reducer.ledger.unstarted import on_unstarted_timer
 from earmark_schemas import commands
 from earmark_schemas.commands import Command, CreateBudget, ListBudgets
-from earmark_schemas.decisions import Decision
+from earmark_schemas.decisions import AttemptDecision, Decision
 from earmark_schemas.events import Event
 from earmark_schemas.topics import BUDGETS
 from earmark_schemas.vocabulary import from_millis
 
 Rule = Callable[[Book, Any], Decision]
+_AboutAttempt = commands.ExtendAttempt | commands.FinishAttempt | commands.AttemptCostObservation | commands.CorrectCost
 
 # On the operators' topic, these are keyed by their own id.
 _RECEIPTED: Final[dict[type[Command], Rule]] = {
@@ -93,8 +96,18 @@ class Ledger:
             decision = self._decide(command)
         except Refusal as refusal:
             decision = refusal.decision
+        if type(decision) is Decision and isinstance(command, _AboutAttempt):
+            decision = self._with_states(decision, command)
         decision.id = command.id
         return decision
+
+    def _with_states(self, decision: Decision, command: _AboutAttempt) -> Decision:
+        """Every answer about a granted attempt shows how it stands, a refusal or a repeat too."""
+        attempt = self.state.get(key_of(ATTEMPT, command.root_id, command.attempt_id))
+        if type(attempt) is not Attempt:
+            return decision
+        states = {"attempt_id": command.attempt_id, "execution": attempt.execution, "accounting": attempt.accounting}
+        return AttemptDecision(**msgspec.structs.asdict(decision) | states)
 
     def _decide(self, command: Command) -> Decision:
         book, kind = self._book, type(command)

@@ -103,13 +103,6 @@ def test_spoilt_commands_are_all_decided(spoil, seed, tmp_path):
     fuzz(tmp_path / "store", spoil, seed)
 
 
-@pytest.fixture
-def rig(tmp_path):
-    with closing(Rig(tmp_path / "store", cache_rows=0)) as rig:
-        yield rig
-        rig.restore()
-
-
 @pytest.mark.parametrize("name", ["idle_ms", "retention_ms", "correction_window_ms", "settlement_window_ms"])
 def test_a_policy_of_no_time_at_all_loops_nowhere(name, tmp_path):
     def with_zero(fields, _):
