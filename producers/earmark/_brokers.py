@@ -34,7 +34,9 @@ def explain(cluster: Cluster, topic: str, error: KafkaError) -> NoAnswer:
             f"The topic {name} does not exist at {cluster}. Check the prefix, or run `earmark topics create`."
         )
     if error.code() in _DENIED:
-        return Misconfigured(f"This client is not authorised to use {name} at {cluster} ({error.name()}). Add an ACL.")
+        return Misconfigured(
+            f"Not authorised to use {name} at {cluster} ({error.name()}). Grant what `earmark acls` prints."
+        )
     if error.code() in _HANDSHAKE:
         return NoAnswer(f"{cluster} did not accept this client: {error.str()}. Check its SASL and TLS properties.")
     return NoAnswer(

@@ -8,8 +8,9 @@ The listening thread owns the consumer, and completes the futures.
 import threading
 import time
 from collections import deque
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from typing import Final
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -24,10 +25,11 @@ from earmark_schemas.errors import EarmarkError
 from earmark_schemas.registry import RegistryUnavailable
 from earmark_schemas.topics import DECISIONS, partition_for
 
+_MOST_WAITING: Final = 2 * MOST_POSTS
 _PRODUCER: Final = {
     "linger.ms": 0,
     "message.timeout.ms": 0,  # Never: a post waits out an outage.
-    "queue.buffering.max.messages": 2 * MOST_POSTS,
+    "queue.buffering.max.messages": _MOST_WAITING,
     "allow.auto.create.topics": False,
 }
 _POLL_SECONDS: Final = 0.05
@@ -35,6 +37,7 @@ _RETRY_SECONDS: Final = 0.2
 _LOOKUP_SECONDS: Final = 2.0
 # New topics and ACLs take a moment to reach every broker.
 _GRACE_SECONDS: Final = 1.5
+_partition_for: Final = lru_cache(4096)(partition_for)
 
 
 class KafkaTransport:
@@ -67,6 +70,8 @@ class KafkaTransport:
             if self._closed:
                 raise closed_early()
             if self._backlog or not self._produce(request):
+                if len(self._backlog) >= _MOST_WAITING:
+                    raise self._full()
                 self._backlog.append(request)
                 self._to_prepare.set()
             if request.deadline is not None:
@@ -95,7 +100,7 @@ class KafkaTransport:
         command, name = request.command, self._topics.get(request.topic)
         if name is None or (self._registry_codec and type(command) not in self._framed):
             return False
-        partition = partition_for(command.root_id, self._partitions)
+        partition = _partition_for(command.root_id, self._partitions)
         if request.deadline is not None and not self._listener.covers(partition):
             return False
         assert self._producer is not None
@@ -105,13 +110,16 @@ class KafkaTransport:
                 name, value, command.root_id.encode(), partition, on_delivery=partial(self._delivered, request)
             )
         except BufferError:
-            raise NoAnswer(f"Too many commands are waiting for {self._cluster}. Check that it is running.") from None
+            raise self._full() from None
         except KafkaException as error:
             raise explain(self._cluster, request.topic, error.args[0]) from None
         self._unsent.add(request)
         if request.deadline is not None:
             self._listener.expect(partition, request)
         return True
+
+    def _full(self) -> NoAnswer:
+        return NoAnswer(f"{_MOST_WAITING:,} commands are waiting for {self._cluster}. Check that it is running.")
 
     def _delivered(self, request: Request, error: KafkaError | None, _: Message) -> None:
         with self._lock:
@@ -125,24 +133,34 @@ class KafkaTransport:
         refused_since = None
         while not self._closed:
             if not self._to_prepare.wait(1) and self._brokers:
-                self._brokers.poll()
+                with self._surviving():
+                    self._brokers.poll()
             self._to_prepare.clear()
             while (request := self._send_backlog()) is not None:
-                try:
-                    self._look_up(request)
-                    self._trouble = refused_since = None
-                except EarmarkError as error:
-                    self._trouble = error
-                    if isinstance(error, Misconfigured):
+                with self._surviving():
+                    try:
+                        self._look_up(request)
+                        self._trouble = refused_since = None
+                    except Misconfigured as error:
                         refused_since = refused_since or time.monotonic()
-                        hopeless = time.monotonic() - refused_since > _GRACE_SECONDS
-                    else:
-                        hopeless = not isinstance(error, NoAnswer | RegistryUnavailable)
-                    if hopeless:
-                        request.fail(type(error)(*error.args))
-                    else:
-                        time.sleep(_RETRY_SECONDS)
+                        if time.monotonic() - refused_since < _GRACE_SECONDS:
+                            raise
+                        request.fail(error)
+                    except (NoAnswer, RegistryUnavailable):
+                        raise
+                    except EarmarkError as error:  # A client could not be made with these properties.
+                        request.fail(error)
         self._brokers = None
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """A thread that died, as it would of an error in the user's OAuth callback, would leave callers waiting."""
+        try:
+            yield
+        except Exception as error:
+            unforeseen = NoAnswer(f"Kafka's client, or a callback of it, raised {type(error).__name__}.")
+            self._trouble = error if isinstance(error, EarmarkError) else unforeseen
+            time.sleep(_RETRY_SECONDS)
 
     def _send_backlog(self) -> Request | None:
         """Return the first request that cannot go yet."""
@@ -178,21 +196,14 @@ class KafkaTransport:
         if self._registry_codec:
             self._registry_codec.encode(request.command)  # The first of each type asks the registry for its id.
             self._framed.add(type(request.command))
-        partition = partition_for(request.command.root_id, self._partitions)
+        partition = _partition_for(request.command.root_id, self._partitions)
         if request.deadline is not None and not self._listener.covers(partition):
             self._listener.cover(partition, self._brokers.ends(DECISIONS, [partition])[partition])
 
     def _listen(self) -> None:
         while not self._closed:
-            self._to_listen.clear()
-            if self._listener.listen(_POLL_SECONDS):
-                self._to_listen.set()  # Which spares the callers doing so.
-            elif self._unsent and self._producer is not None:
-                self._producer.poll(_POLL_SECONDS)
-            elif not self._closed:
-                self._to_listen.wait(_POLL_SECONDS if self._backlog else 1)
-            if self._producer is not None:
-                self._producer.poll(0)
+            with self._surviving():
+                self._poll()
             for request in self._listener.overdue():
                 request.fail(self._why_unanswered(request))
         self._listener.close()
@@ -201,6 +212,17 @@ class KafkaTransport:
             self._producer.purge()
             self._producer.poll(0)
             self._producer = None
+
+    def _poll(self) -> None:
+        self._to_listen.clear()
+        if self._listener.listen(_POLL_SECONDS):
+            self._to_listen.set()  # Which spares the callers doing so.
+        elif self._unsent and self._producer is not None:
+            self._producer.poll(_POLL_SECONDS)
+        elif not self._closed:
+            self._to_listen.wait(_POLL_SECONDS if self._backlog else 1)
+        if self._producer is not None:
+            self._producer.poll(0)
 
     def _why_unanswered(self, request: Request) -> NoAnswer:
         unreachable = explain(self._cluster, request.topic, KafkaError(KafkaError._TIMED_OUT))

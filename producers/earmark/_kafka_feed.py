@@ -10,6 +10,7 @@ from earmark import _forks
 from earmark._brokers import Brokers, Misconfigured, explain
 from earmark._link import NoAnswer
 from earmark._records import Record, read_input, read_output
+from earmark_reducer.lanes import TICK
 from earmark_schemas.codec import Codec
 from earmark_schemas.connection import Cluster
 from earmark_schemas.errors import EarmarkError, Unreadable
@@ -53,9 +54,7 @@ def read_cluster(
             for message in batch:
                 partition, offset = place_of(message)
                 error = message.error()
-                if error is not None and not is_end(cluster, topic, error, partition):
-                    continue
-                if partition not in unfinished:
+                if (error is not None and not is_end(cluster, topic, error, partition)) or partition not in unfinished:
                     continue
                 positions[partition] = offset if error else offset + 1
                 if until_end and positions[partition] >= ends[partition]:
@@ -66,7 +65,7 @@ def read_cluster(
                         continue
                 if error or (root is not None and message.key() != root):
                     continue
-                if topic in INPUTS and message.key() is None and not message.value():  # A tick.
+                if topic in INPUTS and message.key() is None and (message.value() or TICK).startswith(TICK):
                     continue
                 if keep is None or keep(message.value() or b""):
                     page.append(record_of(message, topic, codec))

@@ -41,6 +41,7 @@ class KafkaMember(Member):
         self._unfinished: set[Place] | None = None
         # Where retention has passed the group's offset, and no record has yet shown how much that took.
         self._overtaken: set[Place] = set()
+        self._closed = False
         self._heard_at = self._saved_at = time.monotonic()
         self._consumer = cluster.consumer({**CONSUMER, **_GROUP, "group.id": cluster.topic(f"subscriber.{group}")})
         self._consumer.subscribe(
@@ -77,7 +78,7 @@ class KafkaMember(Member):
 
     def close(self) -> None:
         self._save()
-        self.handled.clear()
+        self._closed = True
         self._consumer.close()
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -99,9 +100,10 @@ class KafkaMember(Member):
         consumer.assign([self._offset(place) for place in self.handled])
         self._unfinished, self._heard_at = set(self.handled), time.monotonic()
 
-    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._save()
-        self._forget(consumer, partitions)
+    def _revoked(self, *_: object) -> None:
+        if not self._closed:
+            self._save()
+            self._forget()
 
     def _forget(self, *_: object) -> None:
         """A rebalance takes every partition, and then deals them again."""

@@ -1,11 +1,12 @@
 """Hands a consumer group every settlement, correction and adjustment at least once."""
 
 import re
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Final, Self
+from typing import Final, Self, TypeVar
 
 from earmark import _forks
 from earmark._link import Target
@@ -18,6 +19,7 @@ __all__ = ["Gap", "SettlementRow", "Subscriber"]
 
 # How long rows are handed out from memory before the position is saved and the group hears from us.
 _FILL_SECONDS: Final = 1.0
+_T = TypeVar("_T")
 
 
 class Gap(EarmarkError):
@@ -63,6 +65,9 @@ class Subscriber:
         self._member: Member | None = None
         self._in_block = self._in_hand = self._stopping = False
         self._fill_at = 0.0
+        self._loop: object = None
+        # Another thread may close it, as the interpreter's exit does.
+        self._busy = threading.RLock()
         # For asyncio. Its one thread keeps a fill that was cancelled from overlapping the next call.
         self._worker = ThreadPoolExecutor(1, "earmark_subscriber")
 
@@ -85,33 +90,34 @@ class Subscriber:
         return self
 
     async def __aexit__(self, failure: object, *_: object) -> None:
-        await self._aside(lambda: self.__exit__(failure))
+        await self._aside(self.__exit__, failure)
 
     def __iter__(self) -> Iterator[SettlementRow]:
+        self._loop = loop = object()
         try:
-            self._fill()
-            while self._going():
-                if row := self._take():
+            self._fill(member := self._join())
+            while self._going(member):
+                if row := self._take(member):
                     yield row
                     self._acknowledge()
                 else:
-                    self._fill()
+                    self._fill(member)
         finally:
-            if not self._in_block:
-                self.close()
+            self._end(loop)
 
     async def __aiter__(self) -> AsyncIterator[SettlementRow]:
+        self._loop = loop = object()
         try:
-            await self._aside(self._fill)
-            while self._going():
-                if row := self._take():
+            member = await self._aside(self._join)
+            await self._aside(self._fill, member)
+            while self._going(member):
+                if row := self._take(member):
                     yield row
                     self._acknowledge()
                 else:
-                    await self._aside(self._fill)
+                    await self._aside(self._fill, member)
         finally:
-            if not self._in_block:
-                await self._aside(self.close)
+            await self._aside(self._end, loop)
 
     def stop(self) -> None:
         """End the loop after the row in hand. Safe from any thread, and from a signal handler."""
@@ -124,14 +130,20 @@ class Subscriber:
         _forks.closed(self.close)
         if member and _forks.is_ours(member):
             try:
-                member.close()
+                with self._busy:
+                    member.close()
             finally:
                 _forks.release(member)
 
-    async def _aside(self, work: Callable[[], object]) -> None:
+    async def _aside(self, work: Callable[..., _T], *arguments: object) -> _T:
         import asyncio
 
-        await asyncio.shield(asyncio.wrap_future(self._worker.submit(work)))
+        return await asyncio.shield(asyncio.wrap_future(self._worker.submit(work, *arguments)))
+
+    def _end(self, loop: object) -> None:
+        # A loop that was left with `break` may be finalised after the next has begun.
+        if self._loop is loop and not self._in_block:
+            self.close()
 
     def _join(self) -> Member:
         if self._member is None:
@@ -146,22 +158,23 @@ class Subscriber:
                 self._member = KafkaMember(self._target, *options)
             _forks.hold(self._member, self._member.disown)
             _forks.close_at_exit(self.close)
-        elif not _forks.is_ours(self._member):
-            raise EarmarkError("A subscriber does not survive a fork. Make a new one in this process.")
         return self._member
 
-    def _fill(self) -> None:
+    def _fill(self, member: Member) -> None:
         self._in_hand = False
-        self._join().fill()
+        if self._going(member):
+            with self._busy:
+                if self._member is member:
+                    member.fill()
         self._fill_at = time.monotonic() + _FILL_SECONDS
 
-    def _going(self) -> bool:
-        member = self._member
-        return member is not None and not self._stopping and bool(member.waiting or not member.finished)
+    def _going(self, member: Member) -> bool:
+        if not _forks.is_ours(member) and self._member is member:
+            raise EarmarkError("A subscriber does not survive a fork. Make a new one in this process.")
+        return self._member is member and not self._stopping and bool(member.waiting or not member.finished)
 
-    def _take(self) -> SettlementRow | None:
+    def _take(self, member: Member) -> SettlementRow | None:
         """The next row, which stays first in line until it is acknowledged. None when it is time to fill."""
-        member = self._join()
         while member.waiting and time.monotonic() < self._fill_at:
             item = member.waiting[0]
             self._check_order(member, item)

@@ -6,6 +6,7 @@ import pytest
 
 from earmark._feed import read_topic
 from earmark._link import open_link
+from earmark_reducer.lanes import TICK
 from earmark_schemas.codec import Codec
 from earmark_schemas.decisions import BudgetDecision, Decision
 from earmark_schemas.errors import EarmarkError, Unreadable
@@ -83,13 +84,15 @@ def test_markers_aborts_and_emptiness_neither_show_nor_hang(cluster):
 
 def test_an_input_shows_no_token_and_no_tick(shared_cluster, root):
     with open_link(shared_cluster) as link:
-        link.ask(create(root, settlement_window_ms=1), timeout_seconds=60)
+        link.ask(create(root), timeout_seconds=60)
         settle(link, root, [5])
     producer = shared_cluster.producer()
     broken = f'{{"type": "finish_attempt", "id": "x", "attempt_token": "{TOKEN}"}}'
     producer.produce(shared_cluster.topic("attempts"), broken.encode(), root.encode(), partition_for(root, 3))
+    producer.produce(shared_cluster.topic("budgets"), TICK + b"0123", partition=0)
     producer.flush(60)
     _, finished, unreadable = records = list(read_topic(shared_cluster, "attempts", root_id=root))
     assert finished.message.attempt_token == "***"
     assert isinstance(unreadable.message, Unreadable)
     assert TOKEN not in repr(records)
+    assert all(record.key for record in read_topic(shared_cluster, "budgets"))
