@@ -1,0 +1,45 @@
+"""The least that each role must be allowed to do on Kafka. Read and Write each imply Describe."""
+
+from typing import Final, Literal
+
+import msgspec
+
+from earmark_schemas import topics
+from earmark_schemas.topics import ALL, CHANGELOG, INPUTS, LEDGER, OUTPUTS, SETTLEMENTS
+
+
+class Grant(msgspec.Struct, frozen=True):
+    resource: Literal["topic", "group", "transactional-id"]
+    operations: tuple[str, ...]
+    names: tuple[str, ...]  # Without the ledger's prefix.
+    pattern: Literal["literal", "prefixed"] = "literal"
+
+
+ROLES: Final = {
+    "reducer": [
+        # It writes ticks to the inputs.
+        Grant("topic", ("Read", "Write", "DescribeConfigs"), (*INPUTS, CHANGELOG)),
+        Grant("topic", ("Write", "DescribeConfigs"), OUTPUTS),
+        Grant("group", ("Read",), ("reducer",)),
+        Grant("transactional-id", ("Write",), ("reducer-",), "prefixed"),
+    ],
+    "operator": [
+        Grant("topic", ("Write",), (topics.BUDGETS,)),
+        Grant("topic", ("Read",), OUTPUTS),
+        # These two are for `earmark doctor`.
+        Grant("topic", ("Describe", "DescribeConfigs"), ALL),
+        Grant("group", ("Describe",), ("reducer",)),
+    ],
+    "executor": [
+        Grant("topic", ("Write",), (topics.ATTEMPTS, topics.OBSERVATIONS)),
+        Grant("topic", ("Read",), (topics.DECISIONS,)),
+    ],
+    "subscriber": [
+        Grant("topic", ("Read",), SETTLEMENTS),
+        Grant("group", ("Read",), ("subscriber.",), "prefixed"),
+    ],
+    "backup": [
+        # It counts the commands that are unread.
+        Grant("topic", ("Read",), (*INPUTS, CHANGELOG, LEDGER)),
+    ],
+}
