@@ -1,23 +1,91 @@
-"""The catalogue of metrics, read off a worker's numbers at each scrape."""
+"""The catalogue of metrics, read off a worker's numbers at each scrape.
 
+Amounts become floats only here, as Prometheus has nothing else. Exact balances come from the ledger.
+"""
+
+import math
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import get_args
+from typing import Final, NamedTuple, get_args
+from urllib.parse import quote
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from earmark_reducer.stats import BASES, BUCKETS_SECONDS, RECLAIMED, Histogram, ShardStats, Stats
+from earmark_reducer.stats import BASES, BUCKETS_SECONDS, RECLAIMED, Histogram, ShardStats, Snapshot, Stats
 from earmark_schemas.decisions import BudgetAnswer
 from earmark_schemas.events import AnyEvent
-from earmark_schemas.vocabulary import MONEY, Code
+from earmark_schemas.vocabulary import ACCEPTED, MONEY, Code
 
-Sample = tuple[list[str], float]
-_CODES = [code for code in get_args(get_args(Code)[0]) if code != "OK"]
-_RETAINED = [*(code for code in _CODES if code.startswith("OBSERVATION_")), "INVALID_TOKEN", "INVALID"]
-_CAUSES = ["UNREADABLE", "OVERSIZED", "MISROUTED"]
-_BUDGET = ["root", "budget", "resource", "unit"]
+# A metric's name without the prefix, its labels' values, and its value.
+_Sample = tuple[str, Sequence[str], float]
+
+
+class Entry(NamedTuple):
+    labels: tuple[str, ...]
+    text: str
+
+
+PREFIX: Final = "earmark_"
+_SHARD: Final = ("shard",)
+_BUDGET: Final = ("shard", "root", "budget")
+_LIMIT: Final = (*_BUDGET, "resource", "unit", "period")
+HISTOGRAMS: Final = {
+    "grant_seconds": "From the append of a command, of any kind, to the commit of its decision.",
+    "commit_seconds": "How long a Kafka transaction takes.",
+    "takeover_seconds": "How long fencing and restoring a shard takes.",
+}
+# Those that end in _total are counters, and the rest are gauges.
+CATALOGUE: Final = {
+    "commands_total": Entry((), "Commands that the ledger answered."),
+    "refusals_total": Entry(("code",), "Commands that were refused."),
+    "events_total": Entry(("type",), "Ledger events: grants, settlements, overruns and the rest."),
+    "corrections_total": Entry(("cause",), "Corrections, made by an operator or by a late report."),
+    "retained_observations_total": Entry(("code",), "Cost reports that changed nothing, and were kept for audit."),
+    "rejected_records_total": Entry(("cause",), "Input records that were unreadable or misrouted."),
+    "restored_records_total": Entry((), "Changelog records read into local stores, a standby's included."),
+    "shards": Entry((), "How many shards the ledger has."),
+    "shard_serving": Entry(_SHARD, "1 if this worker serves the shard."),
+    "restore_remaining_records": Entry(_SHARD, "Changelog offsets that a restore has yet to read."),
+    "lag_records": Entry(_SHARD, "Input records that wait to be applied."),
+    "oldest_command_seconds": Entry(_SHARD, "How long the oldest record that has been read has waited."),
+    "timer_delay_seconds": Entry(_SHARD, "How far overdue the next timeout or settlement deadline is."),
+    "clock_skew_seconds": Entry(_SHARD, "How far a broker's clock is ahead of this worker's."),
+    "last_commit_timestamp_seconds": Entry(_SHARD, "When the shard last committed. An idle one does each minute."),
+    "ledger_timestamp_seconds": Entry(_SHARD, "The ledger's clock. A shard's current owner shows the latest."),
+    "snapshot_timestamp_seconds": Entry(_SHARD, "The time at which the money and budget gauges were right."),
+    "spend": Entry(("shard", "currency", "basis"), "All the money ever booked. Corrections and credits lower it."),
+    "reclaimed": Entry(("shard", "currency"), "All the money that measured settlements ever gave back."),
+    "budget_balance": Entry((*_LIMIT[:-1], "status"), "Lifetime balances of money, and of what the budget limits."),
+    "budget_limit": Entry(_LIMIT, "Each of a budget's own limits."),
+    "budget_spent": Entry(_LIMIT, "What is spent against that limit."),
+    "budget_used": Entry(_LIMIT, "What is spent or held against that limit."),
+    "budget_reset_timestamp_seconds": Entry(_LIMIT, "When that limit's next period starts. +Inf for a lifetime."),
+    "budget_frozen": Entry(_BUDGET, "1 if it or an ancestor is frozen."),
+    "budget_refusals_total": Entry(_BUDGET, "Refused attempts, each counted at the nearest exported budget."),
+    "suspended_executors": Entry(("shard", "root"), "Executors suspended for an overrun, up to 100."),
+    "budgets_capped": Entry(_SHARD, "1 if the shard has more managed budgets than it exports."),
+}
+
+# The series that start at zero, by the kind of count in a Tally.
+_COUNTED: Final = {
+    "decisions": ("refusals_total", [code for code in get_args(get_args(Code)[0]) if code not in ACCEPTED]),
+    "corrections": ("corrections_total", ["late_report", "operator"]),
+    "retained": ("retained_observations_total", [*sorted(ACCEPTED - {"OK"}), "INVALID_TOKEN"]),
+    "rejected": ("rejected_records_total", ["UNREADABLE", "OVERSIZED", "MISROUTED"]),
+}
+_NANOS: Final = 1e9
+_UNSAFE: Final = re.compile(r'["\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]|\$(?=[_{])|%(?=[0-9A-Fa-f]{2})')
+
+
+def as_label(text: str) -> str:
+    """Users' text, with whatever Grafana would take for part of a query percent-encoded. `unquote` undoes it.
+
+    Grafana escapes a regular expression's characters in a variable, but not quotes, line ends or its own variables.
+    """
+    return _UNSAFE.sub(lambda found: quote(found[0]), text)
 
 
 class Metrics(Collector):
@@ -26,113 +94,91 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         shards = self._stats.shards
-        # Only a shard's owner speaks for it, so that nothing is counted twice.
-        served = [shard for shard in shards if shard.is_serving]
-        yield from _work(shards)
-        yield from _health(shards, served)
-        yield from _money(served)
-        yield from _budgets(served)
+        families = {
+            name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+                PREFIX + name, entry.text, labels=entry.labels
+            )
+            for name, entry in CATALOGUE.items()
+        }
+        for name, labels, value in _worker(shards):
+            families[name].add_metric(labels, value)
+        for shard in shards:
+            for name, labels, value in _shard(shard):
+                families[name].add_metric([str(shard.partition), *labels], value)
+        yield from families.values()
+        yield _histogram("grant_seconds", (shard.command_seconds for shard in shards))
+        yield _histogram("commit_seconds", (shard.commit_seconds for shard in shards))
+        yield _histogram("takeover_seconds", (shard.takeover_seconds for shard in shards))
 
 
-def _work(shards: list[ShardStats]) -> Iterator[Metric]:
-    counts = sum((Counter(dict(shard.counts)) for shard in shards), Counter[tuple[str, str]]())
-
-    def by(kind: str, values: list[str]) -> list[Sample]:
-        return [([value], counts[kind, value]) for value in values]
-
-    yield _counter("commands", "Commands that the ledger answered.", [], [([], sum(s.commands for s in shards))])
-    yield _counter("refusals", "Decisions other than OK, by code.", ["code"], by("decisions", _CODES))
-    yield _counter("rejected_records", "Input records sent to `rejected`.", ["cause"], by("rejected", _CAUSES))
-    yield _counter("retained_observations", "Observations kept only for audit.", ["code"], by("retained", _RETAINED))
-    events = [([kind.__struct_config__.tag], sum(s.events[kind] for s in shards)) for kind in get_args(AnyEvent)]
-    yield _counter("events", "Ledger events: grants, settlements, overruns and the rest.", ["type"], events)
-    yield _histogram("grant", "From a command's append to its decision's commit.", (s.command_seconds for s in shards))
-    yield _histogram("commit", "How long a Kafka transaction takes.", (s.commit_seconds for s in shards))
-    yield _histogram("takeover", "How long fencing and restoring a shard takes.", (s.takeover_seconds for s in shards))
-    restored: list[Sample] = [([], sum(shard.restored for shard in shards))]
-    yield _counter("restored_records", "Changelog records read into local stores.", [], restored)
+def _worker(shards: list[ShardStats]) -> Iterator[_Sample]:
+    yield "shards", [], len(shards)
+    yield "commands_total", [], sum(shard.commands for shard in shards)
+    yield "restored_records_total", [], sum(shard.restored for shard in shards)
+    for event in get_args(AnyEvent):
+        yield "events_total", [event.__struct_config__.tag], sum(shard.events[event] for shard in shards)
+    counts = Counter({(kind, value): 0 for kind, (_, values) in _COUNTED.items() for value in values})
+    for shard in shards:
+        counts.update(dict(shard.counts))  # A copy, as the shard's thread may add a key.
+    for (kind, value), count in counts.items():
+        if kind != "decisions" or value not in ACCEPTED:
+            yield _COUNTED[kind][0], [value], count
 
 
-def _health(shards: list[ShardStats], served: list[ShardStats]) -> Iterator[Metric]:
-    yield _gauge("shards", "How many shards the ledger has.", [], [([], len(shards))])
-    for name, attribute, among, text in [
-        ("shard_serving", "is_serving", shards, "1 if this worker serves the shard."),
-        ("restore_remaining_records", "restore_left", shards, "Changelog offsets that a restore has yet to read."),
-        ("lag_records", "lag", served, "Input records that wait to be applied."),
-        ("oldest_command_seconds", "wait_seconds", served, "How long the oldest record read has waited."),
-        ("timer_delay_seconds", "timer_delay_seconds", served, "How far overdue the next deadline is."),
-        ("clock_skew_seconds", "skew_seconds", served, "How far a broker's clock is ahead of this worker's."),
-        ("last_commit_timestamp_seconds", "committed_at", served, "When it last committed. Idle ones do each minute."),
-    ]:
-        yield _gauge(name, text, ["shard"], [([str(shard.partition)], getattr(shard, attribute)) for shard in among])
+def _shard(shard: ShardStats) -> Iterator[_Sample]:
+    yield "shard_serving", [], shard.is_serving
+    yield "restore_remaining_records", [], shard.restore_left
+    # Only a shard's owner speaks for it.
+    if shard.is_serving:
+        yield "lag_records", [], shard.lag
+        yield "oldest_command_seconds", [], shard.wait_seconds
+        yield "timer_delay_seconds", [], shard.timer_delay_seconds
+        yield "clock_skew_seconds", [], shard.skew_seconds
+        yield "last_commit_timestamp_seconds", [], shard.committed_at
+    if snapshot := shard.snapshot:
+        yield "ledger_timestamp_seconds", [], snapshot.clock / 1000
+        if snapshot.good_at:  # A new shard does not know the time at first.
+            yield "snapshot_timestamp_seconds", [], snapshot.good_at / 1000
+        yield "budgets_capped", [], snapshot.watched.is_capped
+        yield from _money(snapshot)
+        for (root, budget), answer in snapshot.watched.budgets.items():
+            names = [as_label(root), as_label(budget)]
+            yield "budget_frozen", names, answer.state == "FROZEN"
+            yield "budget_refusals_total", names, snapshot.refusals[root, budget]
+            yield from _balances(names, answer)
+            if budget == root:
+                yield "suspended_executors", names[:1], len(answer.suspended)
 
 
-def _money(served: list[ShardStats]) -> Iterator[Metric]:
-    totals = [([str(s.partition), currency], bases) for s in served for currency, bases in s.money.items()]
-    yield _gauge(
-        "spend",
-        "All the money ever booked, in currency units. It is kept in the state, and corrections can lower it.",
-        ["shard", "currency", "basis"],
-        [([*labels, basis], bases.get(basis, 0) / 1e9) for labels, bases in totals for basis in BASES.values()],
-    )
-    yield _gauge(
-        "reclaimed",
-        "All the money that measured settlements ever gave back, in currency units.",
-        ["shard", "currency"],
-        [(labels, bases.get(RECLAIMED, 0) / 1e9) for labels, bases in totals],
-    )
+def _money(snapshot: Snapshot) -> Iterator[_Sample]:
+    for currency in {*snapshot.money, *(answer.settings.currency for answer in snapshot.watched.budgets.values())}:
+        totals = snapshot.money.get(currency, {})
+        yield "reclaimed", [as_label(currency)], totals.get(RECLAIMED, 0) / _NANOS
+        for basis in BASES.values():
+            yield "spend", [as_label(currency), basis], totals.get(basis, 0) / _NANOS
 
 
-def _budgets(served: list[ShardStats]) -> Iterator[Metric]:
-    watched = [(list(key), answer) for shard in served for key, answer in shard.watched.budgets.items()]
-    balances: list[Sample] = []
-    limits: list[Sample] = []
-    used: list[Sample] = []
-    for names, answer in watched:
-        for resource, balance in answer.balances.items():
-            labels, scale = [*names, resource, _unit(answer, resource)], 1e9 if resource == MONEY else 1
-            held = balance.reserved + balance.committed + balance.protected
-            for status in "actual", "reserved", "committed", "protected":
-                balances.append(([*labels, status], getattr(balance, status) / scale))
-            spans = {period.lower(): (span.limit, span.actual) for period, span in balance.periods.items()}
-            if balance.limit is not None:
-                spans["lifetime"] = balance.limit, balance.actual
-            for period, (limit, actual) in spans.items():
-                limits.append(([*labels, period], limit / scale))
-                used.append(([*labels, period], (actual + held) / scale))
-    yield _gauge("budget_balance", "A managed budget's lifetime balances.", [*_BUDGET, "status"], balances)
-    yield _gauge("budget_limit", "A managed budget's own limits.", [*_BUDGET, "period"], limits)
-    yield _gauge("budget_used", "What is spent or held against each of those limits.", [*_BUDGET, "period"], used)
-    frozen = [(names, float(answer.state == "FROZEN")) for names, answer in watched]
-    yield _gauge("budget_frozen", "1 if it or an ancestor is frozen.", ["root", "budget"], frozen)
-    refusals = [(list(key), float(count)) for shard in served for key, count in dict(shard.refusals).items()]
-    yield _counter("budget_refusals", "Refused attempts, at the nearest exported budget.", ["root", "budget"], refusals)
-    suspended = [(names[:1], float(len(answer.suspended))) for names, answer in watched if names[0] == names[1]]
-    yield _gauge("suspended_executors", "Executors suspended for an overrun, up to 100.", ["root"], suspended)
-    capped = [([str(shard.partition)], float(shard.watched.is_capped)) for shard in served]
-    yield _gauge("budgets_capped", "1 if the shard has more managed budgets than it exports.", ["shard"], capped)
+def _balances(names: list[str], answer: BudgetAnswer) -> Iterator[_Sample]:
+    for resource, balance in answer.balances.items():
+        limits = [(name.lower(), p.limit, p.actual, p.ends_at.timestamp()) for name, p in balance.periods.items()]
+        if balance.limit is not None:
+            limits.append(("lifetime", balance.limit, balance.actual, math.inf))
+        if not limits and resource != MONEY:
+            continue
+        unit, scale = (answer.settings.currency, _NANOS) if resource == MONEY else ("count", 1)
+        labels = [*names, as_label(resource), as_label(unit)]
+        for status in "actual", "reserved", "committed", "protected":
+            yield "budget_balance", [*labels, status], getattr(balance, status) / scale
+        held = balance.reserved + balance.committed + balance.protected
+        for period, limit, spent, resets_at in limits:
+            yield "budget_limit", [*labels, period], limit / scale
+            yield "budget_spent", [*labels, period], spent / scale
+            yield "budget_used", [*labels, period], (spent + held) / scale
+            yield "budget_reset_timestamp_seconds", [*labels, period], resets_at
 
 
-def _unit(answer: BudgetAnswer, resource: str) -> str:
-    return answer.settings.currency if resource == MONEY else "count"
-
-
-def _counter(name: str, text: str, labels: list[str], samples: Iterable[Sample]) -> Metric:
-    return _filled(CounterMetricFamily(f"earmark_{name}", text, labels=labels), samples)
-
-
-def _gauge(name: str, text: str, labels: list[str], samples: Iterable[Sample]) -> Metric:
-    return _filled(GaugeMetricFamily(f"earmark_{name}", text, labels=labels), samples)
-
-
-def _filled(family: CounterMetricFamily | GaugeMetricFamily, samples: Iterable[Sample]) -> Metric:
-    for labels, value in samples:
-        family.add_metric(labels, value)
-    return family
-
-
-def _histogram(name: str, text: str, parts: Iterable[Histogram]) -> Metric:
+def _histogram(name: str, parts: Iterable[Histogram]) -> Metric:
     merged = [Histogram(), *parts]
     counts = accumulate(sum(column) for column in zip(*(part.counts for part in merged), strict=True))
     buckets = list(zip([*(str(float(bound)) for bound in BUCKETS_SECONDS), "+Inf"], counts, strict=True))
-    return HistogramMetricFamily(f"earmark_{name}_seconds", text, buckets, sum(part.sum for part in merged))
+    return HistogramMetricFamily(PREFIX + name, HISTOGRAMS[name], buckets, sum(part.sum for part in merged))

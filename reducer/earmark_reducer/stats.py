@@ -9,7 +9,7 @@ from typing import Final
 from earmark_reducer.checkpoint import Checkpoint
 from earmark_reducer.engine import Engine
 from earmark_reducer.lanes import Lanes
-from earmark_reducer.watchlist import Watched, watch
+from earmark_reducer.watchlist import Name, Watched, watch
 from earmark_schemas.events import (
     AttemptCostCorrected,
     AttemptCostSettled,
@@ -19,6 +19,7 @@ from earmark_schemas.events import (
     Event,
     ObservationRetained,
 )
+from earmark_schemas.topics import LEDGER
 from earmark_schemas.vocabulary import MAX_AMOUNT, MONEY
 
 BUCKETS_SECONDS: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
@@ -29,8 +30,11 @@ BASES: Final[dict[type[Event], str]] = {
     BudgetAdjusted: "adjusted",
 }
 RECLAIMED: Final = "reclaimed"
+_ITEMISED: Final = frozenset({*BASES, AttemptRefused, ObservationRetained})
 _MOST_CURRENCIES: Final = 16
-_WATCH_SECONDS: Final = 5
+# A shard goes this many times as long between snapshots as the last one took, up to the longest rest.
+_REST_FACTOR: Final = 200
+_LONGEST_REST_SECONDS: Final = 15
 
 
 @dataclass(slots=True)
@@ -40,23 +44,38 @@ class Tally:
     counts: Counter[tuple[str, str]]
     stamps: list[int]  # Of the commands that the ledger answered.
     money: Counter[tuple[str, str]] = field(default_factory=Counter)  # By currency and basis.
-    refusals: list[list[str]] = field(default_factory=list)  # Each refused attempt's path.
+    refusals: list[tuple[str, ...]] = field(default_factory=list)  # Each refused attempt's path.
     events: Counter[type[Event]] = field(default_factory=Counter)
 
     def count(self, events: list[Event]) -> None:
-        self.events.update(map(type, events))
-        money = self.money
+        money, kinds = self.money, self.events
         for event in events:
+            kinds[kind := type(event)] += 1
+            if kind not in _ITEMISED:
+                continue
             if type(event) is AttemptCostSettled:
                 money[event.currency, "measured"] += event.actual.get(MONEY, 0)
                 money[event.currency, RECLAIMED] += event.reclaimed.get(MONEY, 0)
             elif type(event) is AttemptRefused:
-                self.refusals.append(event.ancestor_path)
+                self.refusals.append(tuple(event.ancestor_path))
             elif type(event) is ObservationRetained:
                 self.counts["retained", event.code] += 1
-            elif type(event) in BASES:
-                assert isinstance(event, AttemptCostSettledConservatively | AttemptCostCorrected | BudgetAdjusted)
-                money[event.currency, BASES[type(event)]] += event.actual.get(MONEY, 0)
+            elif isinstance(event, AttemptCostSettledConservatively | AttemptCostCorrected | BudgetAdjusted):
+                money[event.currency, BASES[kind]] += event.actual.get(MONEY, 0)
+                if type(event) is AttemptCostCorrected:
+                    self.counts["corrections", "late_report" if event.authority is None else "operator"] += 1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A shard's committed money and budgets at one moment. It is replaced whole, so a scrape never sees a mixture."""
+
+    clock: int  # The ledger's, which never runs backwards, whoever owns the shard.
+    good_at: int  # The latest time at which it is known to have been right. While nothing happens, this still moves.
+    events: int
+    money: dict[str, dict[str, int]]
+    watched: Watched
+    refusals: dict[Name, int]  # Since this process first exported each budget.
 
 
 class Histogram:
@@ -80,22 +99,25 @@ class ShardStats:
         self.command_seconds, self.commit_seconds, self.takeover_seconds = Histogram(), Histogram(), Histogram()
         # Good only while it is served here.
         self.offsets: dict[str, int] = {}
-        self.money: dict[str, dict[str, int]] = {}
-        self.watched = Watched()
-        self.refusals: Counter[tuple[str, str]] = Counter()  # By root and nearest watched budget.
+        self.snapshot: Snapshot | None = None
         self.committed_at = self.wait_seconds = self.timer_delay_seconds = self.skew_seconds = 0.0
         self.lag = 0
         self._most_budgets = most_budgets
-        self._watch_at = 0.0
+        self._snapshot_at = 0.0
+        self._refused_paths: Counter[tuple[str, ...]] = Counter()  # Since the last snapshot.
+        self._refusals: dict[Name, int] = {}
 
     def take_over(self, checkpoint: Checkpoint, seconds: float) -> None:
         self.takeovers += 1
         self.takeover_seconds.observe(seconds)
-        self.offsets, self.money, self.committed_at = checkpoint.offsets, checkpoint.money, time.time()
-        self.watched, self._watch_at, self.is_serving = Watched(), 0, True
+        # A takeover is no commit: a shard that only ever changes hands must still look stalled.
+        self.offsets, self.committed_at = checkpoint.offsets, checkpoint.clock / 1000 or time.time()
+        self.lag = self.restore_left = 0
+        self.wait_seconds = self.timer_delay_seconds = self._snapshot_at = 0.0
+        self.is_serving = True
 
     def give_up(self) -> None:
-        self.is_serving = False
+        self.is_serving, self.snapshot = False, None
 
     def book(self, tally: Tally, checkpoint: Checkpoint) -> None:
         """Money is totalled in the state, so that its metrics survive restarts and moves."""
@@ -107,17 +129,15 @@ class ShardStats:
                     bases[basis] = max(-MAX_AMOUNT, min(bases.get(basis, 0) + amount, MAX_AMOUNT))
 
     def committed(self, tally: Tally, checkpoint: Checkpoint, seconds: float, now: int) -> None:
-        self.offsets, self.money, self.committed_at = checkpoint.offsets, checkpoint.money, time.time()
+        self.offsets, self.committed_at = checkpoint.offsets, time.time()
         self.counts.update(tally.counts)
         self.events.update(tally.events)
         self.commands += len(tally.stamps)
         self.commit_seconds.observe(seconds)
         for stamp, times in Counter(tally.stamps).items():
             self.command_seconds.observe(max(0, now - stamp) / 1000, times)
-        watched = self.watched.budgets
-        for path in tally.refusals:
-            if nearest := next(((path[0], name) for name in reversed(path) if (path[0], name) in watched), None):
-                self.refusals[nearest] += 1
+        if tally.refusals:
+            self._refused_paths.update(tally.refusals)
 
     def survey(self, engine: Engine, lanes: Lanes) -> None:
         """Call this about once a second, between batches."""
@@ -129,10 +149,28 @@ class ShardStats:
         local = time.time() - time.monotonic()
         skews = [lane.origin_ms / 1000 - local for lane in lanes.all if lane.origin_ms is not None]
         self.skew_seconds = max(skews, key=abs, default=0)
-        if time.monotonic() > self._watch_at:
-            self._watch_at = time.monotonic() + _WATCH_SECONDS
-            self.watched = watch(engine, self._most_budgets, self.watched)
-            self.refusals = Counter({key: self.refusals[key] for key in self.watched.budgets})
+        if time.monotonic() > self._snapshot_at:
+            started = time.thread_time()
+            self.take_snapshot(engine, 0 if self.lag else now)
+            rest = min(_REST_FACTOR * (time.thread_time() - started), _LONGEST_REST_SECONDS)
+            self._snapshot_at = time.monotonic() + rest
+
+    def take_snapshot(self, engine: Engine, caught_up_at: int) -> None:
+        """Call this only when all that the engine holds is committed."""
+        checkpoint, last = engine.checkpoint, self.snapshot
+        clock, events = checkpoint.clock, checkpoint.sequences[LEDGER]
+        # Balances change only by an event, or as a period begins, which it does on the minute.
+        if last and (last.events, last.clock // 60_000) == (events, clock // 60_000):
+            watched = last.watched
+        else:
+            watched = watch(engine.ledger, self._most_budgets)
+        refusals = self._refusals = {name: self._refusals.get(name, 0) for name in watched.budgets}
+        for path, count in self._refused_paths.items():
+            if nearest := watched.nearest(path):
+                refusals[nearest] += count
+        self._refused_paths.clear()
+        good_at = max(clock, caught_up_at, last.good_at if last else 0)
+        self.snapshot = Snapshot(clock, good_at, events, checkpoint.money, watched, refusals)
 
 
 class Stats:
