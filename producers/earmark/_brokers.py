@@ -98,6 +98,7 @@ class Brokers:
             if isinstance(failure, Misconfigured) or time.monotonic() > deadline:
                 raise failure
             time.sleep(0.05)
+            self.partitions(topic)  # Nor does it learn of a new leader or epoch, as after a restart, unless asked.
 
     def _explain(self, topic: str, error: KafkaError) -> NoAnswer:
         self.poll()
