@@ -10,12 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rich.console import CONSOLE_SVG_FORMAT, Console
-from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 import earmark
 
-WIDTH = 112
+WIDTH = 104
 # The task, what it has spent, and the most that its running call can cost.
 TASKS = [
     ("acme/support/ticket-81", "14.20", "2.40"),
@@ -51,7 +50,7 @@ def draw() -> str:
     console.print(Text.from_ansi(shown.rstrip()), soft_wrap=True)
     # Rich's own template links to a web font.
     template = re.sub(r"\s*@font-face \{\{.*?\}\}|\s*<!--.*?-->", "", CONSOLE_SVG_FORMAT, flags=re.DOTALL)
-    return console.export_svg(title="earmark status", theme=MONOKAI, code_format=template, unique_id="status")
+    return console.export_svg(title="earmark status", code_format=template, unique_id="status")
 
 
 if __name__ == "__main__":

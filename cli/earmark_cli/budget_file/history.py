@@ -4,7 +4,7 @@
 hand exactly if an unmarked event has changed that setting since the root's last marked one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Final
 
@@ -12,6 +12,7 @@ from earmark._link import Target
 from earmark_cli.budget_file.facts import Facts, Key, differing, facts_of
 from earmark_cli.budget_file.planning import Plan
 from earmark_cli.budget_file.recent import newest_first
+from earmark_cli.progress import progress_bar
 from earmark_schemas.events import (
     BudgetClosed,
     BudgetCreated,
@@ -23,7 +24,7 @@ from earmark_schemas.events import (
 )
 
 _MARK: Final = "earmark apply "
-_KINDS: Final = (BudgetCreated, BudgetUpdated, BudgetReallocated, ReservesReleased, BudgetClosed)
+_ALWAYS_READ: Final = frozenset({BudgetUpdated, BudgetReallocated, ReservesReleased})
 
 
 def applied_note(file_name: str, why: str | None) -> str:
@@ -35,7 +36,8 @@ def attribute(target: Target, plan: Plan) -> None:
     differing_now = {budget.node_id: budget for budget in plan.changes if budget.live}
     if not differing_now:
         return
-    with closing(newest_first(target, plan.root_id, _KINDS)) as events:
+    keep = _filter([plan.root_id, *differing_now])
+    with progress_bar("Reading who changed what"), closing(newest_first(target, plan.root_id, keep)) as events:
         story = _story(events, plan.root_id, set(differing_now))
     known: dict[str, Facts] = {}
     for event, by_hand in reversed(story):
@@ -45,6 +47,18 @@ def attribute(target: Target, plan: Plan) -> None:
             budget = differing_now[node_id]
             if by_hand:
                 budget.by_hand |= {key: event for key in differing(before, after) if key in budget.changed}
+
+
+def _filter(node_ids: list[str]) -> Callable[[type, bytes], bool]:
+    """Tasks open and close all the time. In Avro, such an event ends with its path's last id and a zero."""
+    mark, endings = _MARK.encode(), tuple(node_id.encode() + b"\0" for node_id in node_ids)
+
+    def keep(kind: type, value: bytes) -> bool:
+        if kind is BudgetCreated or kind is BudgetClosed:
+            return mark in value or value.endswith(endings)
+        return kind in _ALWAYS_READ
+
+    return keep
 
 
 def _story(events: Iterable[Event], root_id: str, node_ids: set[str]) -> list[tuple[Requested, bool]]:

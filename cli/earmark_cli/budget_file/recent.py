@@ -1,6 +1,6 @@
 """Reads a root's events from the newest back, so that a question about recent ones costs little on a long ledger."""
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 from time import monotonic
@@ -16,18 +16,17 @@ _FIRST_WINDOW: Final = 1000
 _LARGEST_WINDOW: Final = 64_000
 
 
-def newest_first(target: Target, root_id: str, kinds: Collection[type[Event]]) -> Generator[Event, None, None]:
+def newest_first(target: Target, root_id: str, keep: Callable[[type, bytes], bool]) -> Generator[Event, None, None]:
+    """`keep` sees each event's type and bytes, so that most need no decoding."""
     codec = Codec() if isinstance(target, Path) else target.codec()
     values = _from_folder(target) if isinstance(target, Path) else _from_cluster(target, root_id)
-    # A value's frame names its type, so that most need no decoding.
-    unwanted: set[bytes] = set()
+    kinds: dict[bytes, type] = {}
     with closing(values):
         for value in values:
-            if (frame := value[:10] if value[0] else value[:5]) not in unwanted:
+            frame = value[:10] if value[0] else value[:5]  # Which names the schema, in either framing.
+            if keep(kinds.get(frame) or kinds.setdefault(frame, type(codec.decode(value))), value):
                 event = codec.decode(value)
-                if not isinstance(event, Event) or type(event) not in kinds:
-                    unwanted.add(frame)
-                elif event.root_id == root_id:
+                if isinstance(event, Event) and event.root_id == root_id:
                     yield event
 
 

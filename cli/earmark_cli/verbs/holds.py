@@ -78,6 +78,8 @@ def _within(link: "Link", root_id: str, view: BudgetView) -> Iterator[Hold]:
         if totals := _totals(child):
             left.subtract(totals)
             yield from _within(link, root_id, child)
+            if not +left:
+                break
     for total, kind in _UNLISTED.items():
         if amounts := {name: n for (part, name), n in left.items() if part == total and n > 0 and name != CONCURRENCY}:
             yield Hold(path, kind, amounts, currency)

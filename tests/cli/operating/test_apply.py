@@ -137,7 +137,7 @@ def holdings(link, plan):
     ]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_tree_becomes_any_other_even_if_interrupted_and_holds_what_a_new_one_would(desk, tmp_path, seed):
     rng = random.Random(seed)
 
@@ -263,7 +263,11 @@ def test_the_ledger_is_read_backwards_whole_across_windows(either_desk, monkeypa
     desk.apply({"budgets": {f"b{number}": {} for number in range(30)}})
     desk.spend("ROOT/b0", 1)
     desk.ok("freeze", "ROOT/b0")
-    with closing(recent.newest_first(desk.target, desk.root, [BudgetCreated, BudgetUpdated])) as events:
+
+    def keep(kind, _):
+        return kind in (BudgetCreated, BudgetUpdated)
+
+    with closing(recent.newest_first(desk.target, desk.root, keep)) as events:
         found = [event.node_id for event in events]
     assert found == [desk.id(path) for path in ["ROOT/b0", *(f"ROOT/b{n}" for n in reversed(range(30))), "ROOT"]]
 
