@@ -27,6 +27,10 @@ class Misconfigured(NoAnswer):
     """The brokers are there, and waiting will not help."""
 
 
+class NotAdmitted(NoAnswer):
+    """The login or the TLS handshake failed. That may pass, as when an identity provider is down."""
+
+
 def explain(cluster: Cluster, topic: str, error: KafkaError) -> NoAnswer:
     name = cluster.topic(topic)
     if error.code() in _MISSING:
@@ -38,7 +42,7 @@ def explain(cluster: Cluster, topic: str, error: KafkaError) -> NoAnswer:
             f"Not authorised to use {name} at {cluster} ({error.name()}). Grant what `earmark acls` prints."
         )
     if error.code() in _HANDSHAKE:
-        return NoAnswer(f"{cluster} did not accept this client: {error.str()}. Check its SASL and TLS properties.")
+        return NotAdmitted(f"{cluster} did not accept this client: {error.str()}. Check its SASL and TLS properties.")
     return NoAnswer(
         f"Kafka at {cluster} is unreachable ({error.str()}). Check the URL, the security properties, and that the "
         "brokers are running."
@@ -65,11 +69,17 @@ class Brokers:
 
     def partitions(self, topic: str) -> int:
         name = self._cluster.topic(topic)
-        self.poll()
-        try:
-            found = self._admin.list_topics(name, self._timeout_seconds).topics[name]
-        except KafkaException as error:
-            raise self._explain(topic, error.args[0]) from None
+        # In ever longer tries, so that a login that is refused meanwhile is told at once.
+        known, left, wait = next(iter(self._refusal), None), self._timeout_seconds, 0.5
+        while True:
+            try:
+                found = self._admin.list_topics(name, min(wait, left)).topics[name]
+                break
+            except KafkaException as error:
+                failure = self._explain(topic, error.args[0])
+            left, wait = left - wait, wait * 2
+            if left <= 0 or next(iter(self._refusal), None) is not known:
+                raise failure
         self._refusal.clear()
         if found.error:
             raise self._explain(topic, found.error)

@@ -16,7 +16,7 @@ from typing import Final
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from earmark import _forks
-from earmark._brokers import Brokers, Misconfigured, explain
+from earmark._brokers import Brokers, Misconfigured, NotAdmitted, explain
 from earmark._link import MOST_POSTS, NoAnswer, Request, closed_early
 from earmark._listener import Listener
 from earmark_schemas.codec import Codec
@@ -141,9 +141,10 @@ class KafkaTransport:
                     try:
                         self._look_up(request)
                         self._trouble = refused_since = None
-                    except Misconfigured as error:
+                    except (Misconfigured, NotAdmitted) as error:
                         refused_since = refused_since or time.monotonic()
-                        if time.monotonic() - refused_since < _GRACE_SECONDS:
+                        waits_it_out = isinstance(error, NotAdmitted) and request.deadline is None
+                        if waits_it_out or time.monotonic() - refused_since < _GRACE_SECONDS:
                             raise
                         request.fail(error)
                     except (NoAnswer, RegistryUnavailable):

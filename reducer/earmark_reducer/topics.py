@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 
@@ -89,10 +89,12 @@ class Admin:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._trouble = trouble = [""]
+        self._refusals = refusals = [0]
 
         def note(error: KafkaError) -> None:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
                 trouble[0] = f" The last error was: {error.str()}"
+            refusals[0] += error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
         self.client = cluster.admin({"error_cb": note})
 
@@ -131,6 +133,14 @@ class Admin:
         return int(self.result(asked[where], f"read the offsets of {where.topic}").offset)
 
     def result(self, future: "Future[_T]", action: str, unless: int | None = None) -> Any:
+        known = self._refusals[0]
+        while not wait([future], 0.2).done:
+            self.client.poll(0)
+            if self._refusals[0] > known:
+                raise Unreachable(
+                    f"Kafka at {self.cluster.servers} did not accept this client. Check its SASL and TLS "
+                    f"properties.{self._trouble[0]}"
+                )
         try:
             return future.result()
         except KafkaException as exception:

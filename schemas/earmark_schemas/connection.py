@@ -81,7 +81,10 @@ class Cluster:
         try:
             return make(config)
         except KafkaException as error:
-            raise EarmarkError(f"Kafka's client could not start: {error.args[0].str()}") from None
+            cause = error.args[0]
+            # The client drops the callback's own exception, which is as well: it may quote a secret.
+            hint = ". Check that oauth_cb returns (token, expiry) without raising." if "OAuth" in cause.str() else ""
+            raise EarmarkError(f"Kafka's client could not start: {cause.str()}{hint}") from None
 
 
 def locate(
