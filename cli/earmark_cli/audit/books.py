@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from earmark_schemas.events import AttemptCommitted, Entry, Event
 from earmark_schemas.money import format_money
 from earmark_schemas.views import Policy, Settings
-from earmark_schemas.vocabulary import MONEY, PERIODS, Amounts, Period, to_millis
+from earmark_schemas.vocabulary import MAX_AMOUNT, MONEY, PERIODS, Amounts, Period, to_millis
 
 _QUARTER_HOUR_MS: Final = 900_000  # Every zone's periods begin on one.
 
@@ -26,6 +26,11 @@ class Wrong(Exception):
 def require(holds: object, problem: str) -> None:
     if not holds:
         raise Wrong(problem)
+
+
+def capped(figure: int) -> int:
+    """As a message shows it, in 64 bits."""
+    return max(-MAX_AMOUNT, min(figure, MAX_AMOUNT))
 
 
 def periods_at(zone: str, moment: datetime) -> Periods:

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from earmark_cli.audit.books import Books, Budget, Wrong, require
+from earmark_cli.audit.books import Books, Budget, Wrong, capped, require
 from earmark_cli.audit.entries import CHARGE, PROTECT, RESERVE, UNPROTECT, UNRESERVE, agree, minus, total
 from earmark_schemas import events
 from earmark_schemas.views import Settings
@@ -129,7 +129,7 @@ def _threshold(books: Books, budget: Budget, event: events.BudgetThresholdCrosse
     budget.turn(books.periods)
     resource, totals = event.resource, budget.totals[event.resource]
     require(budget.limits(resource).get(event.period) == event.limit, "the budget has no such limit")
-    actual = totals.actual - totals.before(event.period)
+    actual = capped(totals.actual - totals.before(event.period))
     agree(books, {resource: event.actual}, "it states an actual of", {resource: actual}, "the entries so far make")
     reached = event.percent in budget.settings.alert_at and actual * 100 >= event.limit * event.percent
     require(reached, "no such threshold has been reached")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Final
 
-from earmark_cli.audit.books import Books, Budget, Totals, Wrong, periods_at
+from earmark_cli.audit.books import Books, Budget, Totals, Wrong, capped, periods_at
 from earmark_schemas.decisions import BudgetAnswer
 from earmark_schemas.views import Balance
-from earmark_schemas.vocabulary import MAX_AMOUNT, PERIODS
+from earmark_schemas.vocabulary import PERIODS
 
 # A reserve's size is not a balance, and changes without new settings being recorded.
 _SIZES: Final = "reserve", "protected"
@@ -37,11 +37,11 @@ def _pairs(books: Books, budget: Budget, answer: BudgetAnswer) -> Iterator[_Pair
     for resource in sorted({*budget.totals, *answer.balances}):
         totals = budget.totals.get(resource) or Totals()
         for what, rebuilt, live in _amounts(books, budget, totals, answer.balances.get(resource)):
-            yield what, books.show(resource, rebuilt), books.show(resource, live)
+            yield what, books.show(resource, capped(rebuilt)), books.show(resource, live)
 
 
 def _amounts(books: Books, budget: Budget, totals: Totals, live: Balance | None) -> Iterator[tuple[str, int, int]]:
-    yield "reclaimed", min(totals.reclaimed, MAX_AMOUNT), live.reclaimed if live else 0
+    yield "reclaimed", totals.reclaimed, live.reclaimed if live else 0
     yield "contingent", totals.contingent, live.contingent if live else 0
     if live is None:
         yield "used", totals.used, 0

@@ -13,7 +13,7 @@ from earmark_cli.options import Prefix, Properties, Url, ledger_at
 from earmark_cli.terminal import safe
 from earmark_schemas.connection import Cluster
 from earmark_schemas.errors import EarmarkError
-from earmark_schemas.events import AttemptCommitted, AttemptRefused, Event
+from earmark_schemas.events import AttemptCommitted, AttemptRefused, BudgetCreated, Event
 
 
 def main(
@@ -62,29 +62,35 @@ def _tell(target: Cluster | Path, root: str | None, attempt: str, as_json: bool)
 
 
 def _list_refusals(target: Cluster | Path, root: str | None, within: str | None, last: int, as_json: bool) -> None:
-    from earmark_cli.finance.places import Roots, is_within
+    from earmark_cli.finance.places import Tree
     from earmark_cli.finance.reading import of_kinds, read_events
     from earmark_cli.finance.story import remedy
     from earmark_cli.finance.times import show_time
     from earmark_cli.listing import path_of
 
-    roots = Roots()
+    tree, refusal, creation = Tree(within), of_kinds(AttemptRefused), of_kinds(BudgetCreated)
+    name = (within or "").rstrip("/").rpartition("/")[2].encode(errors="replace")
+
+    def keep(value: bytes) -> bool:
+        """The creations that may be the budget's own show whether it ever existed."""
+        return refusal(value) or (bool(name) and creation(value) and name in value)
 
     def is_wanted(event: Event) -> bool:
-        roots.follow(event)
-        return isinstance(event, AttemptRefused) and is_within(within, event.ancestor_path)
+        tree.follow(event)
+        return isinstance(event, AttemptRefused) and tree.covers(event.ancestor_path)
 
-    wanted = enumerate(filter(is_wanted, read_events(target, root, of_kinds(AttemptRefused))))
+    wanted = enumerate(filter(is_wanted, read_events(target, root, keep)))
     latest = nlargest(last, wanted, key=lambda pair: (pair[1].at, pair[0]))
+    tree.check_met()
     refusals = [event for _, event in reversed(latest) if isinstance(event, AttemptRefused)]
     for event in refusals:
         if as_json:
             print_json(event)
         else:
-            when, where = show_time(event.at, roots.zone(event)), path_of(event.root_id, event.node_id)
+            when, where = show_time(event.at, tree.roots.zone(event)), path_of(event.root_id, event.node_id)
             print(safe(f"{when}  {event.attempt_id}  {where}  {event.executor_id}  {event.code}"))
             print(safe(f"  {event.message}"))
     if refusals and not as_json:
         print("\n".join(map(safe, ["", "For the latest:", *remedy(refusals[-1])])))
     elif not as_json:
-        print(safe(f"No attempt has been refused{f' under a budget {within}' if within else ''}."))
+        print(safe(f"No attempt has been refused{f' under {within}' if within else ''}."))

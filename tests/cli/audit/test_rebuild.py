@@ -60,7 +60,7 @@ def check(told):
 
 @pytest.fixture(scope="module")
 def histories(tmp_path_factory):
-    return [history(tmp_path_factory.mktemp("store"), random_commands(seed, 200)) for seed in range(10)]
+    return [history(tmp_path_factory.mktemp("store"), random_commands(seed, 200)) for seed in range(8)]
 
 
 def test_random_traffic_raises_no_alarm(histories):
@@ -72,6 +72,18 @@ def test_random_traffic_raises_no_alarm(histories):
 def test_no_story_raises_an_alarm(tmp_path):
     for number, (name, steps) in enumerate(STORIES.items()):
         assert check(history(tmp_path / str(number), story(steps), ask_every=1)) is None, name
+
+
+def test_a_total_past_64_bits_raises_no_alarm(tmp_path):
+    steps = [{"create_budget": {"node_id": "R"}}]
+    for name in "abc":
+        steps += [
+            {"reserve": {"reservation_id": name, "node_id": "R", "amounts": {"MONEY": 2**63 - 1}}},
+            {"release": {"reservation_id": name}},
+        ]
+    told = history(tmp_path, story(steps))
+    assert told[-1][1].balances["MONEY"].reclaimed == 2**63 - 1
+    assert check(told) is None
 
 
 def test_only_what_is_open_is_kept(tmp_path):

@@ -29,6 +29,7 @@ def outage(tmp_path):
     steps = [
         {"t": hours_ago(40), "create_budget": root},
         {"create_budget": {"node_id": "R/team", "parent_id": "R"}},
+        {"create_budget": {"node_id": "quiet", "parent_id": "R"}},
         commit("before"),
         {"t": hours_ago(30)} | commit("lost", labels={"model": "big"}),
         commit("late"),
@@ -75,7 +76,8 @@ def test_yesterdays_refusal_names_the_ancestor_whose_limit_to_raise(outage, argu
 def test_why_says_when_it_finds_nothing(outage):
     code, _, errors = run(outage, "why", "work")
     assert code == 1 and "nothing about an attempt 'work'" in errors
-    assert run(outage, "why", "--budget", "R/other")[1].startswith("No attempt has been refused")
+    assert run(outage, "why", "--budget", "R/quiet")[1] == "No attempt has been refused under R/quiet.\n"
+    assert "never had a budget 'R/tema'" in run(outage, "why", "--budget", "R/tema")[2]
 
 
 @pytest.mark.parametrize("name", ["a", "é" * 32, "x" * 512])
