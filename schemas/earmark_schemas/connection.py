@@ -54,7 +54,7 @@ class Cluster:
         return self._client(Producer, {**_PRODUCER, **settings})
 
     def consumer(self, settings: Mapping[str, Any] = {}) -> "Consumer":
-        """Without a `group.id` it is only for `assign`, and needs no rights on a group."""
+        """Without a `group.id` it is only for `assign`, and needs only to describe the group `reader`."""
         from confluent_kafka import Consumer
 
         unnamed = {"group.id": self.topic("reader"), "auto.offset.reset": "error"}
