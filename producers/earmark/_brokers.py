@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import OffsetSpec
 
 from earmark._link import NoAnswer
 from earmark_schemas.connection import Cluster
@@ -86,11 +86,11 @@ class Brokers:
         return len(found.partitions)
 
     def starts(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+        return self._offsets(topic, partitions, OffsetSpec.earliest())
 
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         """The high watermarks, since a record may be committed, and its decision seen, before its marker is written."""
-        return self._offsets(topic, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        return self._offsets(topic, partitions, OffsetSpec.latest())
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
         wanted = {TopicPartition(self._cluster.topic(topic), partition): spec for partition in partitions}

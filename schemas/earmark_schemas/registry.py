@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from earmark_schemas.avsc import fingerprint_of
 from earmark_schemas.errors import EarmarkError, Unreadable
+
+# The client wants these as numbers, and a flag or a variable gives text.
+_NUMERIC: Final = ("timeout", "max.retries", "retries.", "cache.")
 
 
 class RegistryUnavailable(EarmarkError):
@@ -23,7 +26,8 @@ class SchemaRegistry:
         except ImportError:
             raise EarmarkError("A Schema Registry needs the extra: install earmark[registry].") from None
         try:
-            self.client = SchemaRegistryClient.new_client(dict(settings))
+            numbers = {k: int(v) for k, v in settings.items() if k.startswith(_NUMERIC) and isinstance(v, str)}
+            self.client = SchemaRegistryClient.new_client({**settings, **numbers})
         except (ValueError, TypeError) as error:
             raise EarmarkError(f"The schema.registry.* properties are wrong: {error}") from None
 

@@ -72,6 +72,7 @@ def test_a_trace_is_read_as_a_spreadsheet_saves_it(tmp_path, text):
         ("5,-1", "line 2: GeneratedTokens is '-1'"),
         ("5", "line 2: GeneratedTokens is ''"),
         ("1,374,44", "line 2 has more cells"),
+        ("Total,44", "line 2 is a total"),
         ("", "at least one request"),
     ],
 )

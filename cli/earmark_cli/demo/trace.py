@@ -45,6 +45,8 @@ def _requests(file: Path, lines: Iterator[str]) -> Iterator[Request]:
                     where = f"{file}, line {above + rows.line_num}"
                     if "".join(row[len(header) :]).strip():
                         raise EarmarkError(f"{where} has more cells than the header. Write numbers without commas.")
+                    if _folded(row[0]) in ("total", "totals", "sum", "grandtotal"):
+                        raise EarmarkError(f"{where} is a total, not a request. Remove it.")
                     cells = (row[place] if place < len(row) else "" for place in places)
                     yield Request(*(_count(where, *named) for named in zip(_COLUMNS, cells, strict=True)))
                 return
