@@ -158,7 +158,8 @@ def samples(histories, kinds, applies, count=8):
         for place, item in enumerate(told)
         if isinstance(item, kinds) and applies(item)
     ]
-    return Random(0).sample(found, count)
+    assert found
+    return Random(0).sample(found, min(count, len(found)))
 
 
 @pytest.mark.parametrize("name", ALTERATIONS)
