@@ -18,6 +18,9 @@ from earmark_schemas.connection import Cluster
 from earmark_schemas.topics import CHANGELOG
 
 _MARK: Final = "Position"
+# The first write leaves this key, and every write replaces the one before's numbered twin. RocksDB opens a store
+# whose manifest was cut short, with its latest writes and without earlier ones. Only these keys show that.
+_TRAIL: Final = "Written"
 _READ_AT_ONCE: Final = 10_000
 # Compaction drops a deletion after a while, and a reader that is further behind would bring the row back.
 _TRUSTED_SECONDS: Final = TOMBSTONE_MS / 2000
@@ -31,6 +34,7 @@ class _Mark(msgspec.Struct):
     partition: int
     offset: int  # Everything before this is in the store. Some later records may be too.
     current_at: float  # When the store last had all there was.
+    writes: int = 0
 
 
 class Replica:
@@ -47,7 +51,7 @@ class Replica:
             shutil.rmtree(folder)
         if not folder.exists():
             self.store = Store(folder)
-            self.store.load([], self._marked())
+            self.store.load([], self._marked() | {_TRAIL.encode(): b""})
 
     @property
     def offset(self) -> int:
@@ -87,7 +91,8 @@ class Replica:
             mark.offset, mark.current_at = last.offset(), time.time()
         try:
             checkpoint.read_checkpoint(latest.get(checkpoint.KEY.encode()))
-            self.store.load([(key.decode(), value) for key, value in latest.items()], self._marked())
+            changes = [(key.decode(), value) for key, value in latest.items()]
+            self.store.load([*changes, (self._trail(), None)], self._marked())
         except (msgspec.DecodeError, UnicodeError, AttributeError):
             raise Halt(
                 f"Partition {mark.partition} of {topic} has a record before offset {mark.offset} that this Earmark "
@@ -112,7 +117,7 @@ class Replica:
         self._mark.offset += len(changes) + (self._commits > 0)
         self._mark.current_at = time.time()
         self._commits += 1
-        self.store.write(changes, reindex, self._marked())
+        self.store.write([*changes, (self._trail(), None)], reindex, self._marked())
         self._tidy()
 
     def _reuse(self, end: int) -> str | None:
@@ -125,17 +130,24 @@ class Replica:
             self._mark = msgspec.msgpack.decode(self.store.row(_MARK) or b"", type=_Mark)
             if (self._mark.topic_id, self._mark.partition) != (ours.topic_id, ours.partition):
                 doubt = "belongs to another changelog"
+            elif [key.decode() for key, _ in self.store.scan(b"W", b"X", 3)] != [_TRAIL, self._trail()]:
+                doubt = "has lost some of its writes"
         except (StoreError, msgspec.DecodeError):
             doubt = "is damaged, or is not a shard's"
         if doubt := doubt or self.doubt(end):
             self._mark = ours
             self.store.close()
         elif not self._mark.offset:
-            self._mark = ours
+            self._mark.current_at = ours.current_at
         return doubt
 
     def _marked(self) -> dict[bytes, bytes]:
-        return {_MARK.encode(): msgspec.msgpack.encode(self._mark)}
+        """Counts a write, and returns what it must store. The write deletes the trail as it was before this call."""
+        self._mark.writes += 1
+        return {_MARK.encode(): msgspec.msgpack.encode(self._mark), self._trail().encode(): b""}
+
+    def _trail(self) -> str:
+        return f"{_TRAIL} {self._mark.writes}"
 
     def _tidy(self) -> None:
         if time.monotonic() - self._tidied_at > _TIDY_SECONDS:

@@ -36,9 +36,7 @@ class Executor:
         self._random = random.Random(seed)
 
     async def run(self, rate, stopped, progress):
-        teams = [self._client.task(f"{root}/{team}") for root in ROOTS for team in TEAMS]
-        for team in teams:
-            await team.__aenter__()
+        teams = await asyncio.gather(*(self._join(f"{root}/{team}") for root in ROOTS for team in TEAMS))
         jobs, started, count = set(), time.monotonic(), 0
         while not stopped.done():
             due = int((time.monotonic() - started) * rate / _COMMANDS_PER_JOB)
@@ -49,6 +47,11 @@ class Executor:
             progress.write_text(str(self.commands))
             await asyncio.sleep(0.05)
         await asyncio.gather(*jobs)
+
+    async def _join(self, path):
+        while True:
+            with suppress(earmark.NoAnswer):
+                return await self._client.task(path).__aenter__()
 
     async def _job(self, team):
         [habit] = self._random.choices(list(_HABITS), list(_HABITS.values()))

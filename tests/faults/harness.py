@@ -19,7 +19,7 @@ from tests.faults.judge import Findings, Judge
 from tests.faults.load import Load
 from tests.faults.nemesis import LANES, Nemesis
 from tests.faults.proxy import Network, front
-from tests.faults.puppet import Puppet
+from tests.faults.puppet import PATIENCE_SECONDS, Puppet
 from tests.workers import earmark, eventually, flags
 
 _SHARDS = _WORKERS = 3
@@ -60,7 +60,7 @@ class Harness:
             for worker in workers:
                 held.callback(worker.kill)
                 worker.start(wait=False)
-            eventually(lambda: all(worker.status()["serving"] for worker in workers), 120)
+            eventually(lambda: all(worker.status()["serving"] for worker in workers), PATIENCE_SECONDS)
             load = held.enter_context(Load(cluster, self._folder, self._plan.seed, self._plan.rate))
             load.start()
             nemesis = Nemesis(cluster, nodes, network, workers, load.names)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import earmark
@@ -40,14 +41,8 @@ class Load:
         self._client.close()
 
     def start(self):
-        each = self._rate / len(ROOTS)
-        for number, root in enumerate(ROOTS):
-            # Half of them forget soon, so that the changelog has deletions.
-            retention = 15 if number % 2 else None
-            policy = earmark.Policy(settlement_window_seconds=WINDOW_SECONDS, retention_seconds=retention)
-            self._client.create(root, limit=self._allowance(0), policy=policy)
-            for team in TEAMS:
-                self._client.create(f"{root}/{team}", limit={"risk": int(each) + 5, "concurrency": int(each / 2) + 5})
+        with ThreadPoolExecutor(len(ROOTS)) as pool:
+            list(pool.map(self._create, ROOTS))
         for folder in self._folders:
             folder.mkdir()
             target = [url(self._cluster), self._cluster.prefix]
@@ -56,7 +51,8 @@ class Load:
                 command = [sys.executable, "-m", "tests.faults.executor", *arguments]
                 self._processes.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log))
         self._operator.start()
-        eventually(lambda: self.check() or all((folder / "commands").exists() for folder in self._folders))
+        counters = [folder / "commands" for folder in self._folders]
+        eventually(lambda: self.check() or all(counter.exists() for counter in counters), PATIENCE_SECONDS)
 
     def commands(self):
         """At least so many have been sent."""
@@ -78,16 +74,20 @@ class Load:
         self._operator.join()
         time.sleep(1.1)  # A query is answered after whatever came a second before it, on any input.
         for root in ROOTS:
-            eventually(lambda root=root: self._is_settled(root), PATIENCE_SECONDS)
+            eventually(lambda root=root: not patiently(self._client.budget(root).balance).committed, PATIENCE_SECONDS)
 
     def grants(self):
         """Each attempt that an executor was let run: the most that it could cost, and the cost that it reported."""
         lines = (line for folder in self._folders for line in (folder / "grants.jsonl").read_text().splitlines())
         return {attempt_id: (most, cost) for attempt_id, most, cost in map(json.loads, lines)}
 
-    def _is_settled(self, root):
-        with suppress(earmark.NoAnswer):
-            return not self._client.budget(root).balance().committed
+    def _create(self, root):
+        retention = 15 if root in ROOTS[::2] else None  # So that the changelog has deletions.
+        policy = earmark.Policy(settlement_window_seconds=WINDOW_SECONDS, retention_seconds=retention)
+        patiently(self._client.create, root, limit=self._allowance(0), policy=policy)
+        risk = self._rate // len(ROOTS) // 4 + 3
+        for team in TEAMS:
+            patiently(self._client.create, f"{root}/{team}", limit={"risk": risk, "concurrency": risk - 1})
 
     def _allowance(self, seconds):
         return money(int((seconds + 3) * self._rate / len(ROOTS) * _NANOS_PER_COMMAND))
@@ -98,3 +98,11 @@ class Load:
             for root in ROOTS:
                 with suppress(earmark.EarmarkError):
                     self._client.budget(root).update(limit=self._allowance(time.monotonic() - started))
+
+
+def patiently(ask, *arguments, **options):
+    def answered():
+        with suppress(earmark.NoAnswer):
+            return [ask(*arguments, **options)]
+
+    return eventually(answered, PATIENCE_SECONDS)[0]

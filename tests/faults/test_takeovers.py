@@ -12,9 +12,10 @@ from earmark_reducer.transactions import Transactions
 from earmark_schemas.connection import Cluster
 from earmark_schemas.topics import CHANGELOG, SETTLED_CONSERVATIVELY
 from tests.faults import stores
+from tests.faults.load import patiently
 from tests.faults.records import pages
 from tests.faults.rigged import STEPS
-from tests.faults.traffic import Traffic, patiently
+from tests.faults.traffic import Traffic
 from tests.workers import eventually, url
 
 

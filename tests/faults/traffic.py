@@ -9,6 +9,7 @@ import earmark
 from earmark_reducer.topics import Admin
 from tests.faults.executor import ROOTS, money
 from tests.faults.judge import Findings, Judge
+from tests.faults.load import patiently
 from tests.workers import eventually, url
 
 _LONG_SECONDS = 900  # No timer fires.
@@ -65,11 +66,3 @@ class Traffic:
                 self.grants[attempt.id] = 100, 60
                 attempt.report(money=money(60))
             time.sleep(0.02)
-
-
-def patiently(ask, *arguments, **options):
-    def answered():
-        with suppress(earmark.NoAnswer):
-            return [ask(*arguments, **options)]
-
-    return eventually(answered, 120)[0]
