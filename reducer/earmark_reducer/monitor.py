@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -21,6 +21,10 @@ def monitor(stats: Stats, host: str, port: int) -> Iterator[None]:
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # A scraper that gave up waiting is no fault of the worker's.
+                super().handle()
 
         def do_GET(self) -> None:
             path, kind = self.path.partition("?")[0], "text/plain"

@@ -1,3 +1,6 @@
+import socket
+import struct
+import threading
 from collections import Counter
 from hashlib import sha256
 from urllib.error import HTTPError
@@ -20,6 +23,7 @@ from earmark_schemas.codec import Codec
 from earmark_schemas.errors import EarmarkError
 from earmark_schemas.topics import ATTEMPTS
 from tests.dashboards.tools import promtool
+from tests.workers import eventually
 
 DOLLAR, HOUR = 10**9, 3_600_000
 NOON = 500_004 * HOUR
@@ -193,3 +197,15 @@ def test_a_worker_is_ready_only_while_it_serves_all_that_it_was_given():
         assert status("/readyz") == 200
         with pytest.raises(EarmarkError, match="--metrics-port"), monitor(stats, HOST, port):
             pass
+
+
+def test_a_scraper_that_hangs_up_leaves_no_traceback_in_the_log(capsys):
+    port = free_port()
+    with monitor(Stats(0), HOST, port):
+        before = set(threading.enumerate())
+        with socket.create_connection((HOST, port)) as scraper:
+            scraper.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # Close with a reset.
+            handlers = eventually(lambda: [t for t in set(threading.enumerate()) - before if t.is_alive()])
+        for handler in handlers:
+            handler.join(60)
+    assert capsys.readouterr().err == ""
