@@ -31,7 +31,7 @@ _VARIABLES: Final = {
 def graph(title: str, description: str, unit: str, queries: dict[str, str]) -> timeseries.Panel:
     """`queries` are by legend."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(options.LegendDisplayMode.LIST)
-    panel = timeseries.Panel().height(8).fill_opacity(10).axis_soft_min(0).show_points(options.VisibilityMode.NEVER)
+    panel = timeseries.Panel().height(8).fill_opacity(10).axis_soft_min(0).show_points(options.VisibilityMode.AUTO)
     panel.legend(legend.placement(options.LegendPlacement.BOTTOM))
     panel.tooltip(common.VizTooltipOptions().mode(options.TooltipDisplayMode.MULTI).sort(options.SortOrder.DESCENDING))
     return _filled(panel, title, description, unit, queries)
@@ -48,6 +48,9 @@ def bars(title: str, description: str, unit: str, queries: dict[str, str], colou
     steps = [model.Threshold(value or None, colour) for value, colour in colours.items()]
     panel = bargauge.Panel().height(10).orientation(options.VizOrientation.HORIZONTAL).reduce_options(_last()).min(0)
     panel.display_mode(options.BarGaugeDisplayMode.BASIC).value_mode(options.BarGaugeValueMode.COLOR)
+    # Without a display name, Grafana leaves a lone bar unnamed.
+    [legend] = queries
+    panel.display_name(legend.replace("{{", "${__field.labels.").replace("}}", "}"))
     panel.thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
     return _filled(panel, title, description, unit, queries)
 
