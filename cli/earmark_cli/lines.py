@@ -1,8 +1,9 @@
 """Commands in a JSON Lines file, and messages printed as JSON Lines."""
 
+import json
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from io import TextIOWrapper
 from pathlib import Path
@@ -50,6 +51,11 @@ def _read(where: str, line: str, codec: Codec) -> Line:
     except UnicodeError:
         raise EarmarkError(f"{where}: the text is not UTF-8. Save the file as UTF-8.") from None
     except (msgspec.DecodeError, RecursionError) as error:
+        # Python's own JSON writer makes these. They are commands, if bad ones, and so they get a decision.
+        with suppress(ValueError, RecursionError):
+            if isinstance(loose := json.loads(line), dict):
+                reason = "It has NaN, an infinity, or text with a lone surrogate."
+                return Line(where, Unreadable(reason, loose.get("id")), "", loose.get("at"))
         raise EarmarkError(f"{where}: each line must be one JSON object, in UTF-8. {error}") from None
     if topic is not None and topic not in INPUTS:
         raise EarmarkError(f"{where}: `topic` must be one of {', '.join(INPUTS)}.")

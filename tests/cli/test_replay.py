@@ -28,12 +28,13 @@ def test_a_windows_file_gives_what_standard_input_gives(tmp_path):
 
 
 def test_a_malformed_command_gets_its_decision_and_the_rest_go_on():
-    faults = [{"amounts": {"MONEY": 0.5}}, {"colour": "red"}, {"type": "borrow"}, {"id": 7}, {"topic": "budgets"}]
+    faults = [{"amounts": {"MONEY": 0.5}}, {"amounts": {"MONEY": float("nan")}}, {"node_id": "\ud800"}]
+    faults += [{"colour": "red"}, {"type": "borrow"}, {"id": 7}, {"topic": "budgets"}]
     lines = [ROOT, *(json.dumps(RESERVE | fault) for fault in faults), json.dumps(RESERVE)]
     status, printed, _ = replay("-", "\n".join(lines).encode())
     answers = [(message["id"], message["code"]) for message in printed if message["type"] == "DECISION"]
     assert status == 0
-    assert answers[1:] == [*[("2", "INVALID")] * 3, ("", "INVALID"), ("2", "NOT_AUTHORISED"), ("2", "OK")]
+    assert answers[1:] == [*[("2", "INVALID")] * 5, ("", "INVALID"), ("2", "NOT_AUTHORISED"), ("2", "OK")]
 
 
 @pytest.mark.parametrize(

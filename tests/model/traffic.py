@@ -246,13 +246,7 @@ class Traffic:
             reservation_id=(55 if usable else 3, self.known(list(root.reservations), usable)),
             action_class=(40, "search"),
             retry_of=(15 * bool(root.attempts), self.attempt(bool)),
-            shares=(
-                30 * (len(below) > 1),
-                {
-                    self.known(below if self.chance(98) else list(root.budgets)): self.pick(0, 1, 1, 2, 5)
-                    for _ in range(3)
-                },
-            ),
+            shares=(30 * (len(below) > 1), {self.known(sharers): self.pick(0, 1, 1, 2, 5) for _ in range(3)}),
             contingent=(15, self.amounts(0, 50)),
             timeout_ms=(60, self.duration()),
             model_call=(15, call),

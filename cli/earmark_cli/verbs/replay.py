@@ -51,7 +51,7 @@ def main(
 def _time(line: Line) -> int:
     try:
         at = msgspec.convert(line.at, Time)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         at = None
     if at is None or not 1971 <= at.year < 8000:
         raise EarmarkError(f"{line.where}: `at` must be an RFC 3339 time with its zone, like 2027-03-01T12:00:00Z.")

@@ -90,9 +90,12 @@ def fuzz(folder, spoil, seed, steps=200):
             data = spoil(fields, random) if traffic.chance(70) else json.dumps(fields).encode()
             *_, decision = rig.feed(data, traffic.now, line.get("topic"))
             assert "0123456789abcdef" not in decision["message"]
+            if line["type"] == "create_budget":  # Or most of what follows would be for an unknown budget.
+                rig.apply(line | {"reserve": {}, "protected": {}, "limits": {}, "period_limits": {}})
             rig.apply(traffic.command("query"))
             rig.commit()
         rig.restore()
+        rig.apply(traffic.stamped(spell_out("close_budget", {"node_id": "R"})))
         *_, answer = rig.feed(b'{"type": "query", "id": "q", "root_id": "R", "node_id": "R"}', traffic.now + 9000 * DAY)
         assert not any(balance["committed"] for balance in answer["balances"].values())
 
