@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Final
 
 from confluent_kafka import KafkaException, Producer
@@ -26,13 +27,16 @@ _SETTINGS: Final = {
 
 
 class _Listener:
-    """Passes on librdkafka's log, and notes whether it had anything to say."""
+    """Passes on librdkafka's log, and notes any complaint, or any end to a connection with the coordinator.
+
+    Only the debug log has all of those. The ordinary one leaves out repeats, and the closes that librdkafka chose.
+    """
 
     heard = False
 
-    def log(self, level: int, *arguments: object) -> None:
-        self.heard |= level > logging.DEBUG
-        logging.getLogger("earmark.kafka").log(level, *arguments)
+    def log(self, level: int, form: str, facility: str, client: str, text: str) -> None:
+        self.heard |= level > logging.DEBUG or (facility == "FAIL" and "TxnCoordinator" in text)
+        logging.getLogger("earmark.kafka").log(level, form, facility, client, text)
 
 
 class Transactions:
@@ -42,6 +46,8 @@ class Transactions:
         self._partition = partition
         self._topics = [cluster.topic(name) for name in (CHANGELOG, *OUTPUTS)]
         self._listener = _Listener()
+        debug = ",".join(filter(None, ["broker", cluster.properties.get("debug")]))
+        cluster = replace(cluster, properties={**cluster.properties, "debug": debug})
         self._producers = [
             cluster.producer({**_SETTINGS, "transactional.id": name, "logger": self._listener})
             for name in (cluster.topic(f"reducer-{partition}-{turn}") for turn in "ab")

@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ from tests.workers import earmark, eventually, flags
 _SHARDS = _WORKERS = 3
 _BROKERS = {"transaction.state.log.num.partitions": 3}
 _AUDIT_SECONDS = 1800
+_UNSETTLED = "never settled"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Plan:
 class Harness:
     def __init__(self, plan, folder):
         self.findings = Findings()
-        self.faults = defaultdict(Counter)  # By kind, and then by what was done.
+        self.faults = {kind: Counter() for kind in plan.kinds}  # By kind, and then by what was done.
         self._plan, self._folder = plan, folder
         self._started = time.monotonic()
         self._over = threading.Event()
@@ -67,9 +68,12 @@ class Harness:
             self._say("The load has begun.")
             self._torment(nemesis, load)
             self._say("Healed. Waiting for everything to settle.")
-            with self._noting("no recovery"):
+            with self._noting(_UNSETTLED):
                 load.finish()
                 nemesis.check()
+            if _UNSETTLED in self.findings.violations:  # The topics must stand still to be compared.
+                for worker in workers:
+                    worker.kill()
             self._say("Judging.")
             self._judge(cluster, workers, load.grants(), nemesis.corrupted)
             self._say("Done.")
@@ -109,7 +113,8 @@ class Harness:
     def _judge(self, cluster, workers, grants, corrupted):
         judge = Judge(cluster, grants, WINDOW_SECONDS * 1000, self.findings)
         with ThreadPoolExecutor() as pool:
-            auditing = pool.submit(earmark, "audit", *flags(cluster), timeout=_AUDIT_SECONDS)
+            live = "--no-live" if _UNSETTLED in self.findings.violations else "--live"
+            auditing = pool.submit(earmark, "audit", live, *flags(cluster), timeout=_AUDIT_SECONDS)
             for partition in range(_SHARDS):
                 judge.shard(partition)
             audit = auditing.result()

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,4 +14,4 @@ def test_one_fault_of_each_kind_breaks_nothing(java):
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     for counted in *KINDS, "measured settlements", "conservative settlements", "refusals", "stores compared":
-        assert f"\n  {counted}: " in run.stdout
+        assert re.search(rf"^  {counted}: [1-9]", run.stdout, re.MULTILINE), run.stdout
