@@ -8,7 +8,7 @@ from earmark_schemas.avsc import schema_of
 from earmark_schemas.codec import MESSAGES, Message
 from earmark_schemas.commands import Command
 from earmark_schemas.decisions import Decision
-from earmark_schemas.events import Event
+from earmark_schemas.events import Event, Rejected
 
 _INTRODUCTION: Final = """\
 # Messages
@@ -31,15 +31,14 @@ def page() -> str:
     named: dict[str, _Schema] = {}
     lines = [_INTRODUCTION]
     for title, base in _SECTIONS:
-        members = {message: schemas.pop(message) for message in list(schemas) if issubclass(message, base)}
+        members = {message: schema for message, schema in schemas.items() if issubclass(message, base)}
         common = base.__struct_encode_fields__
         shared = [field for field in next(iter(members.values()))["fields"] if field["name"] in common]
         lines += [f"## {title}\n", f"All {title.lower()} have these fields.\n", *_table(shared, named)]
         for message, schema in members.items():
             lines += _message(message, schema, common, named)
     lines.append("## Rejected records\n")
-    for message, schema in schemas.items():
-        lines += _message(message, schema, (), named)
+    lines += _message(Rejected, schemas[Rejected], (), named)
     return "\n".join([*lines, "## Types\n", *_types(named)])
 
 

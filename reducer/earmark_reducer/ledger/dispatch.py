@@ -106,8 +106,12 @@ class Ledger:
         attempt = self.state.get(key_of(ATTEMPT, command.root_id, command.attempt_id))
         if type(attempt) is not Attempt:
             return decision
-        states = {"attempt_id": command.attempt_id, "execution": attempt.execution, "accounting": attempt.accounting}
-        return AttemptDecision(**msgspec.structs.asdict(decision) | states)
+        return AttemptDecision(
+            **msgspec.structs.asdict(decision),
+            attempt_id=command.attempt_id,
+            execution=attempt.execution,
+            accounting=attempt.accounting,
+        )
 
     def _decide(self, command: Command) -> Decision:
         book, kind = self._book, type(command)
