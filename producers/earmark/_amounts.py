@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import TypeAlias
 
 from earmark_schemas.errors import EarmarkError
@@ -11,6 +12,9 @@ from earmark_schemas.vocabulary import BUILT_IN, MAX_DURATION_MS, MONEY, Amounts
 Amount: TypeAlias = Decimal | int | str
 # Money alone, or amounts by resource.
 AmountSpec: TypeAlias = Amount | Mapping[str, Amount]
+
+# Attempts state the same few amounts again and again.
+_parse_text = lru_cache(1024)(parse_amount)
 
 
 def resource_named(name: str) -> str:
@@ -24,7 +28,7 @@ def counted(amounts: AmountSpec | None, currency: str | None, *, signed: bool = 
     result = {}
     for name, value in amounts.items() if isinstance(amounts, Mapping) else [(MONEY, amounts)]:
         resource = resource_named(name)
-        result[resource] = count = parse_amount(resource, value, currency)
+        result[resource] = count = (_parse_text if type(value) is str else parse_amount)(resource, value, currency)
         if count < 0 and not signed:
             raise EarmarkError(f"{resource} cannot be negative, as {value} is.")
     return result

@@ -5,12 +5,16 @@ driver does the waiting, and throws whatever interrupts that, such as a cancella
 """
 
 import time
+from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial, update_wrapper
 from types import TracebackType
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    import asyncio
 
 _T = TypeVar("_T")
 _Owner = TypeVar("_Owner")
@@ -41,13 +45,14 @@ def _waited(step: Future[_T] | float) -> _T | None:
 
 
 async def run_async(flow: Flow[_T]) -> _T:
-    import asyncio  # Not at the top: it is slow to import, and already loaded if we are here.
-
     try:
         step = next(flow)
+        import asyncio  # Not at the top: it is slow to import, and already loaded if we are here.
+
+        loop = asyncio.get_running_loop()
         while True:
             try:
-                result = await (_awaited(step) if isinstance(step, Future) else asyncio.sleep(step))
+                result = await (_awaited(loop, step) if isinstance(step, Future) else asyncio.sleep(step))
             except BaseException as error:
                 step = flow.throw(error)
             else:
@@ -56,18 +61,38 @@ async def run_async(flow: Flow[_T]) -> _T:
         return stop.value  # type: ignore[no-any-return]
 
 
-async def _awaited(future: Future[_T]) -> _T:
+class _Waker:
+    """Wakes one event loop once for a whole batch of answers, as each wake-up is a system call."""
+
+    def __init__(self) -> None:
+        self._ready: deque[asyncio.Future[None]] = deque()
+        self._called = False
+
+    def wake(self, waiter: "asyncio.Future[None]", _: object) -> None:
+        self._ready.append(waiter)
+        if not self._called:
+            self._called = True
+            try:
+                waiter.get_loop().call_soon_threadsafe(self._release)
+            except RuntimeError:  # The loop has closed, and its waiters would keep it from being collected.
+                self._ready.clear()
+                self._called = False
+
+    def _release(self) -> None:
+        self._called = False
+        while self._ready:
+            if not (waiter := self._ready.popleft()).done():
+                waiter.set_result(None)
+
+
+_wakers: "WeakKeyDictionary[asyncio.AbstractEventLoop, _Waker]" = WeakKeyDictionary()
+
+
+async def _awaited(loop: "asyncio.AbstractEventLoop", future: Future[_T]) -> _T:
     """Unlike `asyncio.wrap_future`, this never cancels the future: a flow may still need its result."""
-    import asyncio
-
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
-
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(done.set)
-
-    future.add_done_callback(wake)
-    await done.wait()
+    waker, waiter = _wakers.get(loop) or _wakers.setdefault(loop, _Waker()), loop.create_future()
+    future.add_done_callback(partial(waker.wake, waiter))
+    await waiter
     return future.result()
 
 

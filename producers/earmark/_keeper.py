@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
+from earmark._flow import Flow, run_in_background
 from earmark._link import Link
 from earmark._tally import Tally
 from earmark_schemas.commands import AttemptCostObservation, CloseBudget, FinishAttempt, Release, listed
@@ -28,11 +30,20 @@ class Leased(Protocol):
     def _finish(self, outcome: Outcome) -> None: ...
 
 
+@dataclass(slots=True)
+class Inside:
+    """The handles that are in a task, and its id if one of them made it."""
+
+    handles: int = 0
+    made: str | None = None
+
+
 class Keeper:
     def __init__(self, link: Link, lease_seconds: float, exit_seconds: float) -> None:
         self.running: dict[str, Leased] = {}
-        # Work that will end in a report, and that a flush therefore waits for.
-        self.pending: set[Future[None]] = set()
+        self.inside: dict[object, Inside] = {}
+        self.lock = threading.RLock()
+        self._pending: set[Future[None]] = set()
         self.lost: list[str] = []
         self.tally = Tally()
         self._link, self._lease_seconds, self._exit_seconds = link, lease_seconds, exit_seconds
@@ -57,13 +68,19 @@ class Keeper:
         """Takes no lock, and so is safe in a finalizer, which may interrupt any code."""
         self._chores.put(chore)
 
+    def in_background(self, flow: Flow[None]) -> Future[None]:
+        """For work that may end in a report, and that a flush therefore waits for."""
+        self._pending.add(work := run_in_background(flow))
+        work.add_done_callback(self._pending.discard)
+        return work
+
     def flush(self, timeout_seconds: float) -> int:
         """Return how many reports are still on their way."""
         deadline = time.monotonic() + timeout_seconds
         if not self._stopped:
             self.later((idle := threading.Event()).set)
             idle.wait(timeout_seconds)
-        unfinished = wait(self.pending.copy(), max(0, deadline - time.monotonic())).not_done
+        unfinished = wait(self._pending.copy(), max(0, deadline - time.monotonic())).not_done
         return self._link.flush(max(0, deadline - time.monotonic())) + len(unfinished)
 
     def check_delivery(self, command: Report, sent: Future[None]) -> None:

@@ -11,7 +11,7 @@ import msgspec
 from earmark import _scope
 from earmark._attempt import Attempt
 from earmark._errors import OverBudget, Refused, check
-from earmark._flow import Flow, run_in_background
+from earmark._flow import Flow
 from earmark._reservation import Reservation
 from earmark._task import Task
 from earmark._terms import fields_of
@@ -111,10 +111,8 @@ class ObservedTask(Task):
         yield from super()._close()
 
     def _in_background(self, flow: Flow[None]) -> Future[None]:
-        work = run_in_background(flow)
-        for pending in self._pending, self._session.keeper.pending:
-            pending.add(work)
-            work.add_done_callback(pending.discard)
+        self._pending.add(work := self._session.keeper.in_background(flow))
+        work.add_done_callback(self._pending.discard)
         return work
 
     def _would_refuse(self, asked: Amounts, reason: str) -> Refused | None:

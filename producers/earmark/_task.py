@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Final, Self, Unpack
 
@@ -13,8 +12,7 @@ from earmark._attempt import Attempt
 from earmark._costs import PricedCall, model_call
 from earmark._errors import check
 from earmark._flow import Block, Flow
-from earmark._keeper import log
-from earmark._link import NoAnswer
+from earmark._keeper import Inside, log
 from earmark._reservation import Reservation
 from earmark._session import Session, new_id, root_of
 from earmark._terms import WRAPPING_UP, Terms, fields_of, purpose_named, ttl_of
@@ -46,12 +44,14 @@ class Task(Block, BudgetReader):
         self._session, self._parent, self._name = session, parent, name
         self._terms, self._ttl_ms = terms, ttl_of(ttl_seconds)
         self._pid: int | None = None
+        # Children of one handle that share a name are as one handle, so the first to leave does not end the others.
+        self._shared_as = object() if parent is None else (parent, name)
 
     def __repr__(self) -> str:
         return f"<earmark.Task {self.id!r}>"
 
     def child(self, name: str, *, ttl_seconds: float | None = None, **terms: Unpack[Terms]) -> Self:
-        """A task below this one. Children that run at the same time share one budget if they share a name."""
+        """A task below this one. Those that run at once under one name share a budget, until the last leaves."""
         return type(self)(self._session, self, name, ttl_seconds, terms)
 
     def attempt(
@@ -138,11 +138,14 @@ class Task(Block, BudgetReader):
     def _enter(self) -> Flow[None]:
         if self._pid is not None:
             raise EarmarkError(f"A handle is entered once. To join or rerun {self.path!r}, ask for it again.")
-        self._pid = os.getpid()
+        self._pid, keeper = os.getpid(), self._session.keeper
+        with keeper.lock:
+            keeper.inside.setdefault(self._shared_as, Inside()).handles += 1
         try:
             yield from self._open()
         except BaseException:
             self._pid = None
+            self._let_go()
             raise
         _scope.push(self)
 
@@ -186,15 +189,28 @@ class Task(Block, BudgetReader):
             self._session.report(CloseBudget(id=new_id(), root_id=self.root, node_id=made.node_id), ATTEMPTS)
 
     def _close(self) -> Flow[None]:
-        """It follows our finishes on their topic. A short wait for it keeps the next run from joining this one."""
-        if not self.created:
-            return
-        command, decision = CloseBudget(id=new_id(), root_id=self.root, node_id=self.id), None
+        """A short wait for the close keeps the next run, wherever it is, from joining this one."""
+        if closing := self._let_go():
+            yield closing
+
+    def _let_go(self) -> Future[None] | None:
+        keeper = self._session.keeper
+        with keeper.lock:  # So that a handle either counts as inside, or asks after the close.
+            inside = keeper.inside[self._shared_as]
+            inside.handles -= 1
+            inside.made = self.id if self.created else inside.made
+            if inside.handles:
+                return None
+            del keeper.inside[self._shared_as]
+            return keeper.in_background(self._ask_to_close(inside.made)) if inside.made else None
+
+    def _ask_to_close(self, node_id: str) -> Flow[None]:
+        """It follows our finishes on their topic, and so never overtakes one."""
+        command = CloseBudget(id=new_id(), root_id=self.root, node_id=node_id)
         try:
-            with suppress(NoAnswer):
-                decision = yield self._session.link.submit(command, ATTEMPTS, _CLOSE_SECONDS)
-        finally:
-            if decision is None:
-                self._session.report(command, ATTEMPTS)
-        if decision is not None and decision.code != "OK":
-            log.warning("The task %r was not closed: %s", self.id, decision.message)
+            decision = yield self._session.link.submit(command, ATTEMPTS, _CLOSE_SECONDS)
+        except EarmarkError:
+            self._session.report(command, ATTEMPTS)
+        else:
+            if decision.code != "OK":
+                log.warning("The task %r was not closed: %s", node_id, decision.message)

@@ -8,6 +8,9 @@ import anthropic
 import openai
 
 import earmark
+from earmark._feed import read_topic
+from earmark._row import row_of
+from earmark_schemas.topics import SETTLEMENTS
 from tests.workers import url
 
 HELLO = [{"role": "user", "content": "Hello. " * 50}]
@@ -39,7 +42,9 @@ def rows(budgets, root):
     """What the root has settled, in order within each kind of settlement."""
     budgets.flush()
     budgets.budget(root).status()  # Once this is answered, the reducer has seen every finish.
-    return [row for row in budgets.subscribe(f"g{os.urandom(6).hex()}", until_end=True) if row.root_id == root]
+    # Not through a subscriber, which takes a second to join its group.
+    topics = [read_topic(budgets._target, topic, root_id=root) for topic in SETTLEMENTS]
+    return [row_of(record.message) for records in topics for record in records]
 
 
 def start(target, root, script):

@@ -31,7 +31,8 @@ STYLES = [
 
 def call(budgets, path, provider, api, stream=False, is_async=False, **options):
     """One call in a task, read to its end."""
-    client = budgets.guard(client_for(api, provider, is_async, **options))
+    http_client = (httpx2.AsyncClient if is_async else httpx2.Client)(verify=False)  # Loading certificates is slow.
+    client = budgets.guard(client_for(api, provider, is_async, http_client=http_client, **options))
     streaming = {"stream": True} if stream else {}
 
     async def main():
@@ -278,4 +279,3 @@ def test_two_hundred_sub_agents_spend_most_of_a_dollar_and_never_more(shared_clu
         acme = budgets.create(root)
         asyncio.run(main())
         assert D("0.85") < provider.bill == acme.balance().actual <= 1
-        print(provider.bill, len(provider.charges))

@@ -64,6 +64,23 @@ def test_a_rerun_starts_afresh_and_reports_under_the_same_path(budgets, acme, ro
     assert {row.task_path for row in settled} == {f"{root}/ticket/research"}
 
 
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_children_that_share_a_name_share_a_budget_until_the_last_leaves(shared_target, acme, root, mode):
+    async def sub_agent(task, steps):
+        async with task.child("research") as child:
+            for _ in range(steps):
+                async with child.attempt("search", money="$1") as attempt:
+                    await asyncio.sleep(0.01)
+                    attempt.report()
+
+    async def main():
+        async with connect(shared_target, mode=mode) as budgets, budgets.task(root) as task:
+            await asyncio.gather(*(sub_agent(task, steps) for steps in (1, 2, 3)))
+
+    asyncio.run(main())
+    assert (acme.balance().actual, acme.children()) == (6, [])
+
+
 @pytest.mark.parametrize("path", ["{root}/support/ticket", "no-{root}/ticket"])
 def test_a_missing_parent_is_refused_and_never_made(budgets, acme, root, path):
     with pytest.raises(earmark.UnknownBudget), budgets.task(path.format(root=root)):
