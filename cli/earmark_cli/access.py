@@ -15,6 +15,9 @@ class Grant(msgspec.Struct, frozen=True):
     pattern: Literal["literal", "prefixed"] = "literal"
 
 
+# librdkafka looks up a consumer's group, and reports a refusal, even if it never joins it.
+_READER: Final = Grant("group", ("Describe",), ("reader",))
+
 ROLES: Final = {
     "reducer": [
         # It writes ticks to the inputs.
@@ -26,6 +29,7 @@ ROLES: Final = {
     "operator": [
         Grant("topic", ("Write",), (topics.BUDGETS,)),
         Grant("topic", ("Read",), OUTPUTS),
+        _READER,
         # These two are for `earmark doctor`.
         Grant("topic", ("Describe", "DescribeConfigs"), ALL),
         Grant("group", ("Describe",), ("reducer",)),
@@ -33,6 +37,7 @@ ROLES: Final = {
     "executor": [
         Grant("topic", ("Write",), (topics.ATTEMPTS, topics.OBSERVATIONS)),
         Grant("topic", ("Read",), (topics.DECISIONS,)),
+        _READER,
     ],
     "subscriber": [
         Grant("topic", ("Read",), SETTLEMENTS),
@@ -41,5 +46,7 @@ ROLES: Final = {
     "backup": [
         # It counts the commands that are unread.
         Grant("topic", ("Read",), (*INPUTS, CHANGELOG, LEDGER)),
+        Grant("topic", ("Describe",), ALL),
+        _READER,
     ],
 }
