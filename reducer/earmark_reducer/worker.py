@@ -74,7 +74,7 @@ class Worker:
         # The group hands out the partitions of one topic. A shard is that partition of them all.
         with closing(self._cluster.consumer({**_GROUP, "group.id": self._cluster.topic("reducer")})) as group:
             try:
-                group.subscribe([self._cluster.topic(BUDGETS)], self._on_assign, self._on_revoke)
+                group.subscribe([self._cluster.topic(BUDGETS)], self._on_assign, self._on_revoke, self._on_lost)
                 reported_at = 0.0
                 while self._tend(plant):
                     message = group.poll(0.1)
@@ -117,6 +117,10 @@ class Worker:
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         self._release([self._shards[each.partition] for each in partitions if each.partition < len(self._shards)])
+
+    def _on_lost(self, group: Consumer, partitions: list[TopicPartition]) -> None:
+        self._stats.has_joined = False
+        self._on_revoke(group, partitions)
 
     def _stop_shards(self) -> None:
         self._stopping, self._stats.has_joined = True, False
