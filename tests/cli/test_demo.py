@@ -10,7 +10,7 @@ from earmark_cli.demo.fleet import Books
 from earmark_cli.demo.trace import read_trace
 from earmark_schemas.connection import Cluster
 from earmark_schemas.errors import EarmarkError
-from tests.workers import earmark, flags
+from tests.workers import earmark, eventually, flags
 
 
 def check(done):
@@ -34,7 +34,7 @@ def test_on_a_cluster_it_makes_its_own_topics_and_deletes_them(broker, prefix):
     check(done)
     assert f"{prefix}demo-" in done.stdout
     admin = cluster.admin()
-    assert not [name for name in admin.list_topics(timeout=60).topics if name.startswith(prefix)]
+    eventually(lambda: not any(name.startswith(prefix) for name in admin.list_topics(timeout=60).topics))
 
 
 def test_it_will_not_spend_in_a_ledger_that_exists(tmp_path):
