@@ -12,7 +12,7 @@ from earmark_cli.doctor.folder import examine_folder
 from earmark_reducer.local import LocalLedger, now_millis
 from earmark_schemas.connection import Cluster
 from tests.traffic import commit, create
-from tests.workers import earmark, flags
+from tests.workers import earmark, eventually, flags
 
 
 def by_name(checks):
@@ -43,7 +43,8 @@ def test_missing_topics(broker, prefix):
 def test_a_wrong_setting_no_reducer_a_backlog_and_a_wrong_clock_are_each_named(cluster, monkeypatch):
     change = ConfigEntry("retention.ms", "86400000", incremental_operation=AlterConfigOpType.SET)
     admin, ledger = cluster.admin(), ConfigResource("topic", cluster.topic("ledger"), incremental_configs=[change])
-    wait(admin.incremental_alter_configs([ledger]).values())
+    admin.incremental_alter_configs([ledger])[ledger].result()
+    eventually(lambda: admin.describe_configs([ledger])[ledger].result()["retention.ms"].value == change.value)
     with open_link(cluster) as link:
         wait([link.post(commit("acme", number)) for number in range(5)])
 

@@ -90,7 +90,7 @@ class _Exam:
         return verdict("reducers", f"Every shard answered, the slowest in {max(self._waits.values()):.2f} s.")
 
     def lag(self) -> Check:
-        """A shard takes its inputs in order of time, so one that answered has applied what was sent before that."""
+        """A shard takes its inputs in order of time, so one that answered quickly is behind on none of them."""
         limit = self._timeout_seconds
         slow = [shard for shard in range(self.partitions) if self._waits.get(shard, limit) > limit / 2]
         reported, waiting = reported_offsets(self._admin), Counter[int]()

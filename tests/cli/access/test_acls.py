@@ -69,9 +69,9 @@ def test_json_lists_the_same_acls_and_bad_roles_are_named():
 
 def test_an_executor_commits_and_settles_timers_fire_and_a_subscriber_hears(secured, reducer, root):
     ask(secured.as_user("operator"), create(root, settlement_window_ms=200))
-    with connect(secured.as_user("executor")) as client, client.task(f"{root}/job") as task:
-        with task.attempt("search", money="2") as attempt:
-            attempt.report(money="1")
+    executor = connect(secured.as_user("executor"))
+    with executor, executor.task(f"{root}/job") as task, task.attempt("search", money="2") as attempt:
+        attempt.report(money="1")
     assert ask(secured.as_user("executor"), commit(root, "forgotten", timeout_ms=200)).code == "OK"
     with connect(secured.as_user("subscriber")) as client:
         rows = (row for row in client.subscribe("finance") if row.root_id == root)

@@ -28,13 +28,13 @@ def test_oauth_serves_the_reducer_the_sdk_and_the_cli_past_a_tokens_life(secured
     with Worker(secured.by_token("reducer", named), tmp_path) as worker:
         with open_link(secured.by_token("operator", tokens.fetch)) as link:
             link.ask(create(root), timeout_seconds=60)
-        with sdk.connect(str(executor), properties=executor.properties, timeout_seconds=60) as client:
-            with client.task(f"{root}/job") as task:
-                # Idle for so long that every connection's first token has expired.
-                expired_at = time.time() + tokens.LIFE_SECONDS + 1
-                eventually(lambda: time.time() > expired_at)
-                with task.attempt("search", money="2") as attempt:
-                    attempt.report(money="1.25")
+        client = sdk.connect(str(executor), properties=executor.properties, timeout_seconds=60)
+        with client, client.task(f"{root}/job") as task:
+            # Idle for so long that every connection's first token has expired.
+            expired_at = time.time() + tokens.LIFE_SECONDS + 1
+            eventually(lambda: time.time() > expired_at)
+            with task.attempt("search", money="2") as attempt:
+                attempt.report(money="1.25")
         done = earmark("status", root, *flags(secured.by_token("operator", named)))
         assert "$1.25" in done.stdout, done.stderr
         worker.stop()

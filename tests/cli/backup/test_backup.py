@@ -22,8 +22,10 @@ from earmark_reducer import checkpoint
 from earmark_reducer.checkpoint import Checkpoint, Halt
 from earmark_reducer.local import LocalLedger, LocalReader, now_millis
 from earmark_reducer.store import Store
-from earmark_reducer.topics import Admin
+from earmark_reducer.topics import Admin, create_topics
 from earmark_schemas import topics
+from earmark_schemas.avsc import fingerprint_of
+from earmark_schemas.codec import Codec
 from earmark_schemas.connection import Cluster
 from earmark_schemas.errors import EarmarkError
 from earmark_schemas.events import AttemptCostSettledConservatively
@@ -229,7 +231,7 @@ def test_no_part_of_a_backup_and_no_altered_one_passes_for_whole(backup, tmp_pat
     flipped = (whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :] for place in places)
     for damaged in *cut, *flipped, whole + b"\n":
         other.write_bytes(damaged)
-        with pytest.raises(EarmarkError, match="cut short or altered|not an Earmark backup"):
+        with pytest.raises(EarmarkError, match=r"cut short or altered|not an Earmark backup"):
             Reader(other)
     other.write_bytes(whole.replace(b"backup 1", b"backup 2", 1))
     done = earmark("import", other, *flags(tmp_path / "copy"))
@@ -303,3 +305,45 @@ def test_lost_events_stop_an_export_unless_they_are_given_up(backup, cluster, tm
         export(cluster, tmp_path / "second")
     taken = export(cluster, tmp_path / "second", accept_gap=True)
     assert (len(taken.gaps), taken.events) == (1, Reader(backup).summary.events - 2)
+
+
+def test_a_lost_changelog_is_not_exported_as_an_empty_ledger(backup, cluster, tmp_path):
+    restore(Reader(backup), cluster)
+    admin = Admin(cluster)
+    admin.client.delete_topics([cluster.topic("changelog")])[cluster.topic("changelog")].result()
+    eventually(lambda: "changelog" not in admin.describe())
+    create_topics(cluster)
+    with pytest.raises(EarmarkError, match="its state is gone"):
+        export(cluster, tmp_path / "second")
+
+
+def test_roots_begun_under_another_partition_count_are_not_mixed_in(backup, cluster, tmp_path):
+    restore(Reader(backup), cluster)
+    producer = cluster.producer()
+    producer.produce(cluster.topic("changelog"), Checkpoint(partitions=5).encode(), checkpoint.KEY, 2)
+    assert producer.flush(30) == 0
+    with pytest.raises(EarmarkError, match="Partition 2 was added later"):
+        export(cluster, tmp_path / "second")
+
+
+class Registry:
+    def __init__(self):
+        self.fingerprints = []
+
+    def id_for(self, schema):
+        self.fingerprints.append(fingerprint_of(schema))
+        return len(self.fingerprints) - 1
+
+    def fingerprint_for(self, schema_id):
+        return self.fingerprints[schema_id]
+
+
+def test_a_backup_does_not_depend_on_the_schema_registry_that_its_ledger_used(backup, cluster, tmp_path, monkeypatch):
+    registry = Registry()
+    monkeypatch.setattr(Cluster, "codec", lambda _: Codec(registry))
+    framed = Cluster(cluster.servers, cluster.prefix, {"schema.registry.url": "unused"})
+    restore(Reader(backup), framed)
+    assert {found.value[0] for found in read_topic(framed, "ledger")} == {0}
+    export(framed, tmp_path / "second")
+    restore(Reader(tmp_path / "second"), tmp_path / "copy")
+    assert history(tmp_path / "copy") == history(tmp_path / "source")
