@@ -24,7 +24,7 @@ def read_plan():
     add = parser.add_argument
     add("--seed", type=int, default=1)
     add("--seconds", type=float, default=30, help="inject faults for at least so long (30)")
-    add("--faults", type=int, default=0, help="and at least so many")
+    add("--faults", type=int, default=0, help="and at least so many, spread evenly; without this, as many as fit")
     add("--each", type=int, default=1, help="and at least so many of each kind (1)")
     add("--commands", type=int, default=0, help="and until at least so many commands were sent")
     add("--rate", type=int, default=400, help="commands a second (400)")

@@ -17,14 +17,15 @@ from tests.faults import stores
 from tests.faults.executor import WINDOW_SECONDS
 from tests.faults.judge import Findings, Judge
 from tests.faults.load import Load
-from tests.faults.nemesis import LANES, Nemesis
+from tests.faults.nemesis import LANES, SHARDS, Nemesis
 from tests.faults.proxy import Network, front
 from tests.faults.puppet import PATIENCE_SECONDS, Puppet
 from tests.workers import earmark, eventually, flags
 
-_SHARDS = _WORKERS = 3
+_WORKERS = 3
 _BROKERS = {"transaction.state.log.num.partitions": 3}
 _AUDIT_SECONDS = 1800
+_HEAD_START = 1.1
 _UNSETTLED = "never settled"
 
 
@@ -56,7 +57,7 @@ class Harness:
             nodes = held.enter_context(brokers.cluster(self._folder, _BROKERS, ports))
             network = held.enter_context(Network())
             cluster = Cluster(front(network, nodes, ports))
-            create_topics(cluster, _SHARDS)
+            create_topics(cluster, SHARDS)
             workers = [Puppet(cluster, self._folder / f"worker-{n}", self._plan.broken) for n in range(_WORKERS)]
             for worker in workers:
                 held.callback(worker.kill)
@@ -65,6 +66,7 @@ class Harness:
             load = held.enter_context(Load(cluster, self._folder, self._plan.seed, self._plan.rate))
             load.start()
             nemesis = Nemesis(cluster, nodes, network, workers, load.names)
+            held.callback(self._over.set)  # So that an interrupted run starts nothing again.
             self._say("The load has begun.")
             self._torment(nemesis, load)
             self._say("Healed. Waiting for everything to settle.")
@@ -82,7 +84,7 @@ class Harness:
         plan, began = self._plan, time.monotonic()
         lanes = [kinds for lane in LANES if (kinds := [kind for kind in lane if kind in plan.kinds])]
         threads = [
-            threading.Thread(target=self._lane, args=[nemesis, kinds, number], daemon=True)
+            threading.Thread(target=self._lane, args=[nemesis, kinds, number, began], daemon=True)
             for number, kinds in enumerate(lanes)
         ]
         for thread in threads:
@@ -98,24 +100,34 @@ class Harness:
         for thread in threads:
             thread.join()
 
-    def _lane(self, nemesis, kinds, number):
+    def _lane(self, nemesis, kinds, number, began):
         draw = random.Random(f"{self._plan.seed}/{number}")
         while True:
             for kind in draw.sample(kinds, len(kinds)):
-                if self._over.wait(draw.uniform(0.2, 1)):
+                pause = draw.uniform(0.2, 1)
+                while not self._over.wait(pause) and not self._is_due(kind, time.monotonic() - began):
+                    pass
+                if self._over.is_set():
                     return
                 with self._noting(f"no recovery from {kind}"):
-                    began = time.monotonic()
-                    if detail := nemesis.inject(kind, draw):
+                    struck = time.monotonic()
+                    if detail := nemesis.inject(kind, random.Random(draw.random())):
                         self.faults[kind][detail] += 1
-                        self._say(f"{kind}: {detail}, mended in {time.monotonic() - began:.1f} s")
+                        self._say(f"{kind}: {detail}, mended in {time.monotonic() - struck:.1f} s")
+
+    def _is_due(self, kind, elapsed):
+        """A stated number of faults is spread over the run, so that the ledger gets work done between them."""
+        plan = self._plan
+        share = _HEAD_START * elapsed / max(1, plan.seconds, plan.commands / plan.rate)
+        total = sum(details.total() for details in self.faults.values())
+        return not plan.faults or total < share * plan.faults or self.faults[kind].total() < share * plan.each
 
     def _judge(self, cluster, workers, grants, corrupted):
         judge = Judge(cluster, grants, WINDOW_SECONDS * 1000, self.findings)
         with ThreadPoolExecutor() as pool:
             live = "--no-live" if _UNSETTLED in self.findings.violations else "--live"
             auditing = pool.submit(earmark, "audit", live, *flags(cluster), timeout=_AUDIT_SECONDS)
-            for partition in range(_SHARDS):
+            for partition in range(SHARDS):
                 judge.shard(partition)
             audit = auditing.result()
             self.findings.require(
@@ -125,7 +137,7 @@ class Harness:
                 list(pool.map(Puppet.stop, [worker for worker in workers if worker.process.poll() is None]))
         for worker in workers:
             worker.kill()
-        for partition in range(_SHARDS):
+        for partition in range(SHARDS):
             cold = judge.cold_store(partition)
             for worker in workers:
                 self._compare_store(cluster, partition, worker.state / f"shard-{partition}", cold, corrupted)

@@ -6,7 +6,7 @@ import shutil
 import signal
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from confluent_kafka import KafkaException
 
@@ -23,6 +23,7 @@ LANES = (
     ("broker-restart", "broker-kill"),
 )
 KINDS = tuple(dict.fromkeys(itertools.chain(*LANES)))
+SHARDS = 3
 _LOG_ROOM = 16_384
 
 
@@ -73,7 +74,7 @@ class Nemesis:
 
     def _corrupt(self, draw):
         with self._victim(draw) as worker:
-            worker.stop()
+            draw.choice([worker.stop, worker.kill])()
             folder = draw.choice(sorted(worker.state.glob("shard-*")))
             patterns = "*.sst", "*.log", "MANIFEST-*", "CURRENT"
             path = draw.choice(sorted(path for each in patterns for path in folder.glob(each) if path.stat().st_size))
@@ -94,16 +95,21 @@ class Nemesis:
         return "halted"
 
     def _race(self, draw):
-        with self._lock:
-            rivals = {worker: worker.status()["takeovers"] for worker in self._idle}
-            partition = draw.randrange(max(map(len, rivals.values())))
-            if len(rivals) < 2:
-                return None
-            for worker in rivals:
-                worker.rival(partition)
-        time.sleep(2.5)
-        took = [worker for worker, before in rivals.items() if worker.status()["takeovers"] > before]
-        return f"{len(took)} takers" if len(took) > 1 else None
+        """Every worker takes one shard at once, and they fence each other until two have begun to serve it."""
+        partition = draw.randrange(SHARDS)
+
+        def takeovers():
+            return [sum(worker.status()["takeovers"][partition : partition + 1]) for worker in self._workers]
+
+        def takers():
+            return sum(0 != now != was for now, was in zip(takeovers(), before, strict=True))
+
+        before = takeovers()
+        with ExitStack() as rivalries:
+            for worker in self._workers:
+                rivalries.enter_context(worker.rivalling(partition))
+            eventually(lambda: takers() > 1, PATIENCE_SECONDS)
+        return f"shard-{partition}"
 
     def _cut(self, draw):
         client, count = self._client(draw), 0
@@ -121,8 +127,7 @@ class Nemesis:
         return "then cut" if draw.random() < 0.5 and self._network.cut(client) else "only"
 
     def _late_endtxn(self, draw):
-        with self._lock:
-            serving = [worker for worker in self._idle if worker.status()["serving"]]
+        serving = [worker for worker in self._workers if worker.process.poll() is None and worker.status()["serving"]]
         if not serving:
             return None
         code = self._network.lay(LateEndTxn(draw.choice(serving).name)).done.result(PATIENCE_SECONDS)

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 
 import psutil
@@ -28,6 +29,7 @@ class Puppet(Worker):
     def start(self, wait=True):
         for name in "order.json", "status.json":
             (self._folder / name).unlink(missing_ok=True)
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
         return super().start(wait)
 
     def status(self):
@@ -42,7 +44,8 @@ class Puppet(Worker):
 
     def arm(self, step, signal_number):
         """It sends itself the signal when a commit next reaches that step."""
-        path = self._order(step=step, signal=signal_number)
+        (draft := self._folder / "order.new").write_text(json.dumps({"step": step, "signal": signal_number}))
+        path = draft.replace(self._folder / "order.json")
         self.until(lambda: not path.exists())
 
     def die_at(self, step):
@@ -61,18 +64,18 @@ class Puppet(Worker):
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
 
-    def rival(self, partition):
-        """For a moment it takes the shard for its own, whatever the group says."""
-        self._order(rival=partition)
+    @contextmanager
+    def rivalling(self, partition):
+        """Meanwhile it takes the shard for its own, whatever the group says."""
+        (path := self._folder / f"rival-{partition}").touch()
+        yield
+        path.unlink()
 
     def until(self, predicate):
         """Wait until it is true, or the worker has ended."""
         eventually(lambda: self.process.poll() is not None or predicate(), PATIENCE_SECONDS)
 
     def last_words(self):
-        said = self.log.read_text().rstrip().rpartition("\n")[2]
+        log = self.log.read_bytes()[self._log_start :].decode(errors="replace")
+        said = log.rpartition("earmark: ")[2].partition("\n")[0] if "earmark: " in log else log[-300:]
         return f"{self.name} ended with status {self.process.returncode}: {said}"
-
-    def _order(self, **order):
-        (draft := self._folder / "order.new").write_text(json.dumps(order))
-        return draft.replace(self._folder / "order.json")

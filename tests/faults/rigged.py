@@ -25,7 +25,6 @@ from earmark_schemas.topics import SETTLED_CONSERVATIVELY
 # The steps of a commit: nothing sent, some records at the brokers, all of them, EndTxn on its way, EndTxn answered,
 # and the local store written. An order may also name "settling": just before a conservative settlement is sent.
 STEPS = ("reduced", "begun", "flushed", "ending", "committed", "stored")
-_RIVAL_SECONDS = 2
 
 
 class Rig:
@@ -80,22 +79,19 @@ class Rig:
         while os.getppid() == parent:
             with suppress(FileNotFoundError):
                 order = json.loads(path.read_text())
-                if "rival" in order:
-                    self._rival(order["rival"], True)
-                    threading.Timer(_RIVAL_SECONDS, self._rival, [order["rival"], False]).start()
-                else:
-                    self.signal, self.step = order["signal"], order["step"]
+                self.signal, self.step = order["signal"], order["step"]
                 path.unlink()
+            self._rival()
             self._report()
             time.sleep(0.1)
         os._exit(1)
 
-    def _rival(self, partition, begins):
-        """Act on an assignment that the group has since given to another."""
+    def _rival(self):
+        """While its file is there, act on an assignment that the group has since given to another."""
         with self._lock:
             for shard, assigned in self._assigned.items():
-                if shard.stats.partition == partition:
-                    (self.rivalled.add if begins else self.rivalled.discard)(shard)
+                if (self._folder / f"rival-{shard.stats.partition}").exists() != (shard in self.rivalled):
+                    self.rivalled ^= {shard}
                     self.assign(shard, assigned)
 
     def _report(self):
