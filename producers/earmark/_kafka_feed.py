@@ -10,11 +10,10 @@ from earmark import _forks
 from earmark._brokers import Brokers, Misconfigured, explain
 from earmark._link import NoAnswer
 from earmark._records import Record, read_input, read_output
-from earmark_reducer.lanes import TICK
 from earmark_schemas.codec import Codec
 from earmark_schemas.connection import Cluster
 from earmark_schemas.errors import EarmarkError, Unreadable
-from earmark_schemas.topics import INPUTS, SEQUENCE_HEADER, partition_for
+from earmark_schemas.topics import INPUTS, SEQUENCE_HEADER, is_tick, partition_for
 
 CONSUMER: Final = {"enable.partition.eof": True, "fetch.wait.max.ms": 100}
 # Longer than a dead reducer's transaction can stay open.
@@ -65,7 +64,7 @@ def read_cluster(
                         continue
                 if error or (root is not None and message.key() != root):
                     continue
-                if topic in INPUTS and message.key() is None and (message.value() or TICK).startswith(TICK):
+                if topic in INPUTS and is_tick(message.key(), message.value()):
                     continue
                 if keep is None or keep(message.value() or b""):
                     page.append(record_of(message, topic, codec))

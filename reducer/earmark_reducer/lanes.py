@@ -16,9 +16,8 @@ from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaExceptio
 from earmark_reducer.checkpoint import Halt
 from earmark_reducer.topics import denied
 from earmark_schemas.connection import Cluster
-from earmark_schemas.topics import INPUTS
+from earmark_schemas.topics import INPUTS, TICK, is_tick
 
-TICK: Final = b"tick"
 # How far a record may run ahead of the other inputs, when no deadline lies between.
 SLACK_MS: Final = 1000
 _RETICK_SECONDS: Final = 5
@@ -87,7 +86,7 @@ class Lanes:
             kind, stamp = message.timestamp()
             if kind == TIMESTAMP_LOG_APPEND_TIME:  # A sender's own stamp says nothing.
                 lane.seen = stamp
-            if message.key() is None and (message.value() or TICK).startswith(TICK):
+            if message.key() is None and is_tick(None, message.value()):
                 self._on_tick(lane, message.value(), kind)
             else:
                 lane.records.append((lane.seen, message))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 
@@ -130,7 +131,13 @@ class Admin:
             isolation_level=IsolationLevel.READ_UNCOMMITTED,
             request_timeout=_TIMEOUT_SECONDS,
         )
-        return int(self.result(asked[where], f"read the offsets of {where.topic}").offset)
+        try:
+            return int(self.result(asked[where], f"read the offsets of {where.topic}").offset)
+        except Unreachable:
+            # The admin client learns of a new leader only when it is asked to look.
+            with suppress(KafkaException):
+                self.client.list_topics(where.topic, 1)
+            raise
 
     def result(self, future: "Future[_T]", action: str, unless: int | None = None) -> Any:
         known = self._refusals[0]

@@ -34,6 +34,24 @@ _DEFAULTS: Final = {"client.id": "earmark", "socket.nagle.disable": True, "recon
 _FETCHING: Final = {"fetch.error.backoff.ms": 50, "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 8192}
 
 
+class _Hush(logging.Filter):
+    """In an outage every client fails again several times a second. Each kind of line is let through twice a minute."""
+
+    def __init__(self) -> None:
+        self._next_at: dict[object, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        facility = record.args[0] if isinstance(record.args, tuple) and record.args else None
+        if record.levelno > logging.DEBUG:
+            if record.created < self._next_at.get(facility, 0):
+                return False
+            self._next_at[facility] = record.created + 30
+        return True
+
+
+logging.getLogger("earmark.kafka").addFilter(_Hush())
+
+
 @dataclass(frozen=True)
 class Cluster:
     """A ledger on Kafka. Each factory takes the caller's own settings, which the user's properties override."""

@@ -24,6 +24,12 @@ ALL: Final = (*INPUTS, *OUTPUTS, CHANGELOG)
 ID_HEADER: Final = "id"
 # Every output's header: its place in its topic's partition, in decimal, from 1 and with no gaps.
 SEQUENCE_HEADER: Final = "seq"
+# Starts the value of a keyless record with which the reducer moves an idle input on. It gets no decision.
+TICK: Final = b"tick"
+
+
+def is_tick(key: bytes | None, value: bytes | None) -> bool:
+    return key is None and (value or TICK).startswith(TICK)
 
 
 def partition_for(root_id: str, partitions: int) -> int:

@@ -6,11 +6,10 @@ import pytest
 
 from earmark._feed import read_topic
 from earmark._link import open_link
-from earmark_reducer.lanes import TICK
 from earmark_schemas.codec import Codec
 from earmark_schemas.decisions import BudgetDecision, Decision
 from earmark_schemas.errors import EarmarkError, Unreadable
-from earmark_schemas.topics import partition_for
+from earmark_schemas.topics import TICK, partition_for
 from tests.traffic import TOKEN, create, settle
 from tests.workers import eventually
 
