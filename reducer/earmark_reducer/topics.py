@@ -33,7 +33,8 @@ _ADVISED: Final[dict[str, dict[str, object]]] = {
     **{name: {"retention.ms": 30 * _DAY_MS, "retention.bytes": -1} for name in (*topics.INPUTS, topics.REJECTED)},
     **{name: {"retention.ms": 90 * _DAY_MS, "retention.bytes": -1} for name in topics.SETTLEMENTS},
     topics.DECISIONS: {"retention.ms": _HOUR_MS, "segment.ms": _HOUR_MS},
-    topics.CHANGELOG: {"segment.bytes": 64 << 20, "segment.ms": _HOUR_MS},
+    # The lag keeps the latest commits whole for an export that is reading them.
+    topics.CHANGELOG: {"segment.bytes": 64 << 20, "segment.ms": _HOUR_MS, "min.compaction.lag.ms": 60_000},
 }
 
 
