@@ -133,7 +133,10 @@ class Admin:
             request_timeout=_TIMEOUT_SECONDS,
         )
         try:
-            return int(self.result(asked[where], f"read the offsets of {where.topic}").offset)
+            if (offset := self.result(asked[where], f"read the offsets of {where.topic}").offset) < 0:
+                # This is all that librdkafka shows of a request that was lost.
+                raise Unreachable(f"The leader of {where.topic} did not give its offsets. Check that it is running.")
+            return int(offset)
         except Unreachable:
             # The admin client learns of a new leader only when it is asked to look.
             with suppress(KafkaException):

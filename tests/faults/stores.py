@@ -38,13 +38,13 @@ def reopened(cluster, partition, folder):
 
 
 def differences(local, cold):
-    """The keys that differ. A store may keep a timer that was replaced, as each one rechecks its row."""
-    (rows, timers), (cold_rows, cold_timers) = local, cold
+    """The keys that differ. An index may keep an entry that is out of date, as its readers check the row."""
+    (rows, index), (cold_rows, cold_index) = local, cold
     wrong = [key for key in rows.keys() | cold_rows.keys() if rows.get(key) != cold_rows.get(key)]
-    return [*wrong, *cold_timers - timers]
+    return [*wrong, *cold_index - index]
 
 
 def _contents(store):
-    rows_and_listings = dict(store.scan(b"a", b"{", _ALL) + store.scan(b"L", b"M", _ALL))
     now = store.checkpoint().clock, 0, ""
-    return rows_and_listings, {timer for urgent in (False, True) for timer in store.timers(urgent, now, _NEVER, _ALL)}
+    timers = [timer for urgent in (False, True) for timer in store.timers(urgent, now, _NEVER, _ALL)]
+    return dict(store.scan(b"a", b"{", _ALL)), {*timers, *(key for key, _ in store.scan(b"L", b"M", _ALL))}

@@ -1,10 +1,12 @@
-"""A worker's link to its transaction coordinator fails in the middle of a commit."""
+"""A worker's link to Kafka fails in the middle of a commit or a takeover."""
 
 import signal
+from dataclasses import replace
 
 import pytest
 
-from tests.faults.proxy import Hangups, LateEndTxn
+from earmark_reducer.topics import Admin, Unreachable
+from tests.faults.proxy import INIT_PRODUCER_ID, LIST_OFFSETS, Hangups, LateEndTxn
 from tests.faults.traffic import Traffic
 from tests.workers import eventually
 
@@ -16,7 +18,7 @@ def test_a_late_endtxn_is_refused_and_tears_nothing(proxied, network, puppet, ha
     """KAFKA-17754. After two hang-ups that look alike, librdkafka stops logging them."""
     worker = puppet(proxied)
     if hangups:
-        network.lay(Hangups(worker.name, hangups))
+        network.lay(Hangups(worker.name, INIT_PRODUCER_ID, hangups))
     worker.start()
     with Traffic(proxied) as traffic:
         late = network.lay(LateEndTxn(worker.name, "-a"))
@@ -36,6 +38,15 @@ def test_a_late_endtxn_would_tear_a_transaction_of_the_same_epoch(proxied, netwo
 def _was_upset(worker, traffic):
     traffic.flow()
     return worker.status()["takeovers"] > [1]
+
+
+def test_a_lost_request_for_an_offset_is_not_taken_for_an_answer(proxied, network):
+    """librdkafka reports success and the offset -1001. A takeover would restore nothing, and then serve."""
+    admin = Admin(replace(proxied, properties={"client.id": "asker"}))
+    network.lay(Hangups("asker", LIST_OFFSETS, 1))
+    with pytest.raises(Unreachable):
+        admin.offset("changelog", 0)
+    assert admin.offset("changelog", 0) == 0
 
 
 def test_a_silent_coordinator_does_not_hold_up_a_stop(proxied, network, puppet):
