@@ -27,7 +27,7 @@ _SETTINGS: Final = {
 
 
 class _Listener:
-    """Passes on librdkafka's log, and notes any complaint, or any end to a connection with the coordinator.
+    """Passes on librdkafka's log, and notes any end to a connection with the coordinator, which carries each EndTxn.
 
     Only the debug log has all of those. The ordinary one leaves out repeats, and the closes that librdkafka chose.
     """
@@ -35,7 +35,7 @@ class _Listener:
     heard = False
 
     def log(self, level: int, form: str, facility: str, client: str, text: str) -> None:
-        self.heard |= level > logging.DEBUG or (facility == "FAIL" and "TxnCoordinator" in text)
+        self.heard |= facility == "FAIL" and "TxnCoordinator" in text
         logging.getLogger("earmark.kafka").log(level, form, facility, client, text)
 
 
@@ -74,7 +74,7 @@ class Transactions:
         self._listener.heard = False
 
     def is_sound(self) -> bool:
-        """False once a connection has had trouble, which is the only sign that an EndTxn may have been sent twice.
+        """False once a coordinator's connection has ended, the only sign that an EndTxn may have been sent twice.
 
         The lost copy could still arrive, and would end whichever transaction was then open (KAFKA-17754). Only a
         new epoch makes it harmless.
