@@ -101,7 +101,10 @@ class Brokers:
                 answers = self._admin.list_offsets(
                     wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=self._timeout_seconds
                 )
-                return {place.partition: answer.result().offset for place, answer in answers.items()}
+                offsets = {place.partition: answer.result().offset for place, answer in answers.items()}
+                if min(offsets.values(), default=0) < 0:  # This is all that librdkafka shows of a lost request.
+                    raise KafkaException(KafkaError(KafkaError._TRANSPORT))
+                return offsets
             except KafkaException as error:
                 failure = self._explain(topic, error.args[0])
             # The admin client does not retry while a partition's leader is being chosen or moved.

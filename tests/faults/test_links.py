@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from earmark._brokers import Brokers
 from earmark_reducer.topics import Admin, Unreachable
 from tests.faults.proxy import INIT_PRODUCER_ID, LIST_OFFSETS, Hangups, LateEndTxn
 from tests.faults.traffic import Traffic
@@ -42,11 +43,14 @@ def _was_upset(worker, traffic):
 
 def test_a_lost_request_for_an_offset_is_not_taken_for_an_answer(proxied, network):
     """librdkafka reports success and the offset -1001. A takeover would restore nothing, and then serve."""
-    admin = Admin(replace(proxied, properties={"client.id": "asker"}))
+    admin = Admin(cluster := replace(proxied, properties={"client.id": "asker"}))
+    Brokers(cluster, 60).ends("changelog", [0])  # A new partition takes a moment to have a leader.
     network.lay(Hangups("asker", LIST_OFFSETS, 1))
     with pytest.raises(Unreachable):
         admin.offset("changelog", 0)
     assert admin.offset("changelog", 0) == 0
+    network.lay(Hangups("asker", LIST_OFFSETS, 1))
+    assert Brokers(cluster, 60).ends("ledger", [0]) == {0: 0}
 
 
 def test_a_silent_coordinator_does_not_hold_up_a_stop(proxied, network, puppet):
