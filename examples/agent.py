@@ -19,7 +19,7 @@ budgets = earmark.connect(service="triage")  # The ledger at EARMARK_URL.
 # Each HTTP try is committed before it is sent, so the clients' own retries are under budget too.
 anthropic = AnthropicProvider(anthropic_client=budgets.guard(AsyncAnthropic(max_retries=3)))
 openai = OpenAIProvider(openai_client=budgets.guard(AsyncOpenAI(max_retries=3)))
-sonnet = AnthropicModel("claude-sonnet-4-5", provider=anthropic)
+sonnet = AnthropicModel("claude-sonnet-5-5", provider=anthropic)
 haiku = AnthropicModel("claude-haiku-4-5", provider=anthropic)
 mini = OpenAIChatModel("gpt-4o-mini", provider=openai)
 

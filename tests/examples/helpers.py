@@ -1,7 +1,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,12 +14,6 @@ QUICK = Policy(settlement_window_seconds=0.1, corrections="MANUAL")
 
 def environment(cluster, **more):
     return os.environ | {"EARMARK_URL": url(cluster), "EARMARK_PREFIX": cluster.prefix} | more
-
-
-def python(script, *arguments, env):
-    ran = subprocess.run([sys.executable, EXAMPLES / script, *arguments], env=env, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stderr
-    return ran
 
 
 def built(name, tmp_path_factory, tools, *commands):

@@ -1,12 +1,13 @@
+import runpy
 import threading
 from collections import Counter
 from decimal import Decimal
 
 import pytest
 
-from tests.examples.helpers import QUICK, environment, python
+from tests.examples.helpers import EXAMPLES, QUICK, environment
 from tests.producers.sdk.helpers import rows
-from tests.provider import Answer, Provider
+from tests.provider import PRICES, Answer, Provider
 from tests.workers import eventually
 
 
@@ -32,24 +33,36 @@ def provider():
         over.set()
 
 
-def run(cluster, root, provider):
-    keys = dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "none")
-    env = environment(cluster, ANTHROPIC_BASE_URL=provider.url, OPENAI_BASE_URL=f"{provider.url}/v1", **keys)
-    return python("agent.py", f"{root}/ticket", "Where is my refund?", env=env)
+@pytest.fixture
+def run(shared_cluster, root, provider, monkeypatch, capsys):
+    """In this process, because importing the providers' packages takes seconds."""
+    addresses = {"ANTHROPIC_BASE_URL": provider.url, "OPENAI_BASE_URL": f"{provider.url}/v1"}
+    for name, value in environment(
+        shared_cluster, ANTHROPIC_API_KEY="none", OPENAI_API_KEY="none", **addresses
+    ).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setitem(PRICES, "claude-sonnet-5-5", ("2", "10"))
+    monkeypatch.setattr("sys.argv", ["agent.py", f"{root}/ticket", "Where is my refund?"])
+
+    def as_a_script():
+        runpy.run_path(str(EXAMPLES / "agent.py"), run_name="__main__")
+        return capsys.readouterr()
+
+    return as_a_script
 
 
-def test_sub_agents_a_retry_and_both_sides_of_a_race_are_each_charged(shared_cluster, budgets, root, provider):
+def test_sub_agents_a_retry_and_both_sides_of_a_race_are_each_charged(run, budgets, root, provider):
     budget = budgets.create(root, policy=QUICK)
     provider.fail_next(500)
 
-    ran = run(shared_cluster, root, provider)
+    ran = run()
 
-    assert ran.stdout.startswith("Your refund is on its way.\nSpent $0.0")
+    assert ran.out.startswith("Your refund is on its way.\nSpent $0.0")
     eventually(lambda: budget.balance().committed == 0)
     failed, retry, *_, loser = charges = rows(budgets, root)
     assert Counter((row.task_path.removeprefix(root), row.model, row.execution) for row in charges) == {
-        ("/ticket", "claude-sonnet-4-5", "FAILED"): 1,
-        ("/ticket", "claude-sonnet-4-5", "SUCCEEDED"): 2,
+        ("/ticket", "claude-sonnet-5-5", "FAILED"): 1,
+        ("/ticket", "claude-sonnet-5-5", "SUCCEEDED"): 2,
         ("/ticket/research", "claude-haiku-4-5", "SUCCEEDED"): 2,
         ("/ticket", "gpt-4o-mini", "SUCCEEDED"): 1,
         ("/ticket", "claude-haiku-4-5", "CANCELLED"): 1,
@@ -59,12 +72,12 @@ def test_sub_agents_a_retry_and_both_sides_of_a_race_are_each_charged(shared_clu
     assert budget.balance().actual - loser.money == provider.bill
 
 
-def test_a_ticket_that_cannot_pay_for_research_still_answers(shared_cluster, budgets, root, provider):
+def test_a_ticket_that_cannot_pay_for_research_still_answers(run, budgets, root, provider):
     budget = budgets.create(root, child_limit="$0.02")
 
-    ran = run(shared_cluster, root, provider)
+    ran = run()
 
-    assert "Research stopped early" in ran.stderr
-    assert ran.stdout.startswith("Your refund is on its way.")
+    assert "Research stopped early" in ran.err
+    assert ran.out.startswith("Your refund is on its way.")
     assert {body["model"] for body in provider.requests} == {"claude-haiku-4-5", "gpt-4o-mini"}
     assert budget.balance().actual == provider.bill < Decimal("0.02")

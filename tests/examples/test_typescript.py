@@ -1,10 +1,13 @@
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
+from confluent_kafka import TopicPartition
 
-from earmark_schemas.topics import BUDGETS
+from earmark_schemas.topics import ATTEMPTS, BUDGETS, DECISIONS, partition_for
 from tests.examples.helpers import QUICK, built, environment
 from tests.producers.sdk.helpers import connect, rows
 from tests.workers import Worker, eventually
@@ -60,12 +63,14 @@ def test_work_is_renewed_and_when_it_fails_is_charged_in_full(folder, shared_clu
     budget = budgets.create(root, policy=QUICK)
     text = """
     const ledger = await connect(root, 60_000);
+    const every = setInterval;
+    globalThis.setInterval = (renew, ms) => every(renew, ms / 100);
     const renewed = new Promise((resolve) => {
       const send = ledger.send;
       ledger.send = (command) => command.type === "extend_attempt" ? ledger.ask(command).then(resolve) : send(command);
     });
     const work = async () => { console.log((await renewed).code); throw new Error("jammed"); };
-    await attempt(ledger, { ...terms, timeout_ms: 8000 }, work).catch((error) => console.log(error.message));
+    await attempt(ledger, terms, work).catch((error) => console.log(error.message));
     await ledger.close();
     """
     assert script(folder, shared_cluster, root, text).split() == ["OK", "jammed"]
@@ -91,3 +96,26 @@ def test_with_no_reducer_the_work_does_not_run_and_the_late_grant_is_free(folder
         balance = budgets.budget(root).balance()
         [row] = rows(budgets, root)
     assert (row.execution, row.money, balance.committed) == ("CANCELLED", 0, 0)
+
+
+def test_a_grant_that_was_rolled_back_starts_no_work(folder, cluster, root):
+    """The test plays a reducer that aborts a grant, as in a failover, and then refuses."""
+    text = """
+    const ledger = await connect(root, 60_000);
+    await attempt(ledger, terms, async () => console.log("ran")).catch((error) => console.log(error.message));
+    await ledger.close();
+    """
+    reducer = cluster.producer({"transactional.id": cluster.topic("reducer")})
+    reducer.init_transactions()
+    with closing(cluster.consumer()) as commands, ThreadPoolExecutor() as pool:
+        commands.assign([TopicPartition(cluster.topic(ATTEMPTS), partition_for(root, 3), 0)])
+        printed = pool.submit(script, folder, cluster, root, text)
+        commit = json.loads(eventually(lambda: commands.poll(1)).value())
+        grant = {"code": "OK", "execution": "RUNNING", "token_hash": commit["token_hash"]}
+        refusal = {"code": "BUDGET_FROZEN", "message": "No."}
+        for decision, end in (grant, reducer.abort_transaction), (refusal, reducer.commit_transaction):
+            reducer.begin_transaction()
+            reducer.produce(cluster.topic(DECISIONS), json.dumps(decision), root, headers={"id": commit["id"]})
+            reducer.flush()
+            end()
+        assert printed.result() == "BUDGET_FROZEN: No.\n"

@@ -1,7 +1,9 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
-from tests.examples.helpers import charge_in_every_way, environment, python
+from tests.examples.helpers import EXAMPLES, charge_in_every_way, environment
 from tests.producers.sdk.helpers import connect
 
 
@@ -10,7 +12,8 @@ def test_rows_that_come_twice_are_stored_once_and_add_up_to_the_actual(own_clust
         actual = charge_in_every_way(budgets, root).balance().actual
 
     for group in "first", "second":
-        python("warehouse.py", tmp_path / "spend.db", "--group", group, "--until-end", env=environment(own_cluster))
+        command = [sys.executable, EXAMPLES / "warehouse.py", tmp_path / "spend.db", "--group", group, "--until-end"]
+        subprocess.run(command, env=environment(own_cluster), check=True)
 
     with closing(sqlite3.connect(tmp_path / "spend.db")) as database:
         assert database.execute("SELECT kind, basis, money_nanos FROM settlements ORDER BY 3").fetchall() == [
