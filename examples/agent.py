@@ -80,7 +80,8 @@ async def main(path: str, question: str) -> None:
         except earmark.OverBudget as refusal:
             print(f"Research stopped early. {refusal}", file=sys.stderr)
 
-        async with task.wrapping_up():  # Only this may spend what `keep` protected, so the customer gets an answer.
+        # Only this may spend what `keep` protected, so the customer gets an answer.
+        async with task.wrapping_up(), task.action("answer"):
             print(await race("\n".join([question, *ticket.notes])))
         balance = await task.balance.aio()
         print(f"Spent ${balance.actual}, and ${balance.committed} is still held.")

@@ -21,6 +21,7 @@ PRICES = {
     "text-embedding-3-small": ("0.02", "0"),
     "claude-haiku-4-5": ("1", "5"),
     "claude-sonnet-4-5": ("3", "15"),
+    "claude-sonnet-5-5": ("2", "10"),
 }
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from hashlib import sha256
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,7 +18,7 @@ from earmark._flow import Block, Flow
 from earmark._keeper import log
 from earmark._link import NoAnswer
 from earmark._session import new_id, quantities
-from earmark._waiting import Patience
+from earmark._waiting import pause_after
 from earmark_schemas.commands import CommitAttempt, Cost, ExtendAttempt, FinishAttempt
 from earmark_schemas.decisions import Decision, Grant
 from earmark_schemas.errors import EarmarkError
@@ -99,9 +100,9 @@ class Attempt(Block):
             self._session.report(self._ticket().observation(self._cost))
 
     def _enter(self) -> Flow[None]:
-        session, patience, started = self._session, None, time.monotonic()
+        session, deadline = self._session, time.monotonic() + self._wait_seconds
         command = self._draft((yield from self._task._node()))
-        while True:
+        for tries in count():
             asked_at = time.monotonic()
             answer = session.submit(command)
             try:
@@ -114,10 +115,10 @@ class Attempt(Block):
                 raise
             if isinstance(decision, Grant):
                 break
-            patience = patience or Patience(session, command, started + self._wait_seconds)
-            if not (yield from patience.outwaits(decision)):
+            if (pause := pause_after(decision, tries, deadline)) is None:
                 self._command = None
                 raise refusal(decision, command.node_id)
+            yield pause
             # The ledger remembers a refusal, so to ask again is a new attempt.
             command = self._command = msgspec.structs.replace(command, **self._identity())
         if decision.execution != "RUNNING" or decision.token_hash != command.token_hash:

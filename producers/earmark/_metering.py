@@ -1,6 +1,5 @@
 """One HTTP try at a model call, as one attempt. This knows no HTTP library, and no difference of sync and async."""
 
-import random
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,11 +8,11 @@ from typing import Any
 
 from earmark._attempt import Attempt, outcome_of
 from earmark._costs import cost_of
-from earmark._errors import NoTask, Refused
+from earmark._errors import NoTask, OverBudget, Refused
 from earmark._flow import Flow
 from earmark._keeper import log
 from earmark._scope import current_scope
-from earmark._session import Session
+from earmark._session import Session, new_id
 from earmark._tally import NoUsage
 from earmark._task import Task
 from earmark.llm import CallOptions, UnboundedRequest
@@ -151,7 +150,13 @@ class Meter:
             return fields
 
         attempt = task._attempt(task, describe, self.wait_seconds)
-        yield from attempt._enter()
+        try:
+            yield from attempt._enter()
+        except OverBudget as error:
+            if worst and worst.max_tokens and worst.min_tokens is None and error.resource in (MONEY, MODEL_TOKENS):
+                cap = f"It asked for an output cap of {worst.max_tokens:,}: lower that, or give `guard` a `min_tokens`."
+                error.args = (f"{error} {cap}",)
+            raise
         _last_try.set((attempt.id, attempt.action))
         try:
             edited = request.observed_body() if self.session.observing else request.body(attempt.max_tokens or 0)
@@ -163,7 +168,7 @@ class Meter:
     def _fields(self, task: Task, request: ModelRequest, worst: WorstCase | None, retrying: bool) -> dict[str, Any]:
         earlier = _last_try.get() if retrying else None
         fields = task._circumstances()
-        fields["retry_of"], fields["action_id"] = earlier or (None, f"call-{random.getrandbits(64):016x}")
+        fields["retry_of"], fields["action_id"] = earlier or (None, fields["action_id"] or f"call-{new_id()[:16]}")
         fields["executor_id"] = f"{self.session.service}/{request.provider}/{request.model}"
         fields["labels"] = {"provider": request.provider, "model": request.model}
         if worst is not None:

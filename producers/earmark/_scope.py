@@ -1,7 +1,7 @@
 """Which task the running code works for. Each thread and each asyncio task has its own answer."""
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from earmark._flow import Block, Flow
 from earmark._session import Session
@@ -15,6 +15,7 @@ class Scope(NamedTuple):
     task: "Task"
     reason: str = "EXECUTION"
     reservation: "Reservation | None" = None
+    action: str | None = None
     outer: "Scope | None" = None
 
 
@@ -29,7 +30,7 @@ def current_scope(session: Session) -> Scope | None:
 
 
 def scope_for(task: "Task") -> Scope:
-    """The innermost scope of this task or of an ancestor, whose reason and reservation apply to it."""
+    """The innermost scope of this task or of an ancestor, whose reason, reservation and action apply to it."""
     scope = _innermost.get()
     while scope is not None:
         other = scope.task
@@ -39,9 +40,8 @@ def scope_for(task: "Task") -> Scope:
     return Scope(task)
 
 
-def push(task: "Task", reason: str | None = None, reservation: "Reservation | None" = None) -> None:
-    around = scope_for(task)
-    _innermost.set(Scope(task, reason or around.reason, reservation or around.reservation, _innermost.get()))
+def push(task: "Task", **changes: Any) -> None:
+    _innermost.set(scope_for(task)._replace(task=task, outer=_innermost.get(), **changes))
 
 
 def pop(task: "Task") -> None:
@@ -54,14 +54,14 @@ def pop(task: "Task") -> None:
 
 
 class Spending(Block):
-    """A block whose attempts and guarded calls are charged to a task, for a reason."""
+    """A block whose attempts and guarded calls are charged to a task, for a reason or as one action."""
 
-    def __init__(self, task: "Task", reason: str) -> None:
-        self._task, self._reason = task, reason
+    def __init__(self, task: "Task", **changes: str) -> None:
+        self._task, self._changes = task, changes
 
     def _enter(self) -> Flow[None]:
         yield from ()
-        push(self._task, self._reason)
+        push(self._task, **self._changes)
 
     def _leave(self, error: BaseException | None) -> Flow[None]:
         yield from ()

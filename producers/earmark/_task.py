@@ -83,7 +83,7 @@ class Task(Block, BudgetReader):
         def describe(currency: str | None) -> dict[str, Any]:
             fields = self._circumstances(action_class, reservation)
             fields["executor_id"] = f"{self._session.service}/{tool}"
-            fields["action_id"] = action or (earlier.action_id if earlier else tool)
+            fields["action_id"] = action or (earlier.action_id if earlier else fields["action_id"] or tool)
             fields["amounts"] = counted(amounts, currency)
             if retry_of:
                 fields["retry_of"] = earlier.attempt_id if earlier else retry_of
@@ -113,18 +113,22 @@ class Task(Block, BudgetReader):
 
     def wrapping_up(self) -> _scope.Spending:
         """A block that may spend what `keep` protected."""
-        return _scope.Spending(self, WRAPPING_UP)
+        return _scope.Spending(self, reason=WRAPPING_UP)
 
     def spending_on(self, purpose: str) -> _scope.Spending:
         """A block that may spend what is protected for "validation", "integration" or "contingency"."""
-        return _scope.Spending(self, purpose_named(purpose))
+        return _scope.Spending(self, reason=purpose_named(purpose))
+
+    def action(self, name: str) -> _scope.Spending:
+        """A block whose attempts and guarded calls are all tries at one action, as the branches of a race are."""
+        return _scope.Spending(self, action=name)
 
     def _circumstances(self, action_class: str | None = None, reservation_id: str | None = None) -> dict[str, Any]:
         """What an attempt takes from the blocks around it."""
-        _, reason, held, _ = _scope.scope_for(self)
+        _, reason, held, action, _ = _scope.scope_for(self)
         if reservation_id is None and held is not None and held.action_class in (None, action_class):
             reservation_id = held.id
-        return {"reason": reason, "reservation_id": reservation_id, "action_class": action_class}
+        return {"reason": reason, "reservation_id": reservation_id, "action_class": action_class, "action_id": action}
 
     def _entered(self) -> Self:
         if self._pid is None:

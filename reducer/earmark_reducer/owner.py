@@ -70,7 +70,7 @@ class Owner:
     def _commit(self) -> None:
         """The order matters: nothing local may show what Kafka has not committed."""
         outputs, tally = self._batch.take()
-        self._stats.book(tally, self._engine.checkpoint)
+        tally.book(self._engine.checkpoint)
         changes, reindex = self._engine.drain()
         started = time.monotonic()
         self._writer.commit(self._changelog_records(changes) + outputs)

@@ -65,6 +65,15 @@ class Tally:
                 if type(event) is AttemptCostCorrected:
                     self.counts["corrections", "late_report" if event.authority is None else "operator"] += 1
 
+    def book(self, checkpoint: Checkpoint) -> None:
+        """Money is totalled in the state, so that its metrics survive restarts and moves."""
+        if self.money:
+            totals = checkpoint.money = {currency: dict(bases) for currency, bases in checkpoint.money.items()}
+            for (currency, basis), amount in self.money.items():
+                if currency in totals or len(totals) < _MOST_CURRENCIES:
+                    bases = totals.setdefault(currency, {})
+                    bases[basis] = max(-MAX_AMOUNT, min(bases.get(basis, 0) + amount, MAX_AMOUNT))
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -118,15 +127,6 @@ class ShardStats:
 
     def give_up(self) -> None:
         self.is_serving, self.snapshot = False, None
-
-    def book(self, tally: Tally, checkpoint: Checkpoint) -> None:
-        """Money is totalled in the state, so that its metrics survive restarts and moves."""
-        if tally.money:
-            totals = checkpoint.money = {currency: dict(bases) for currency, bases in checkpoint.money.items()}
-            for (currency, basis), amount in tally.money.items():
-                if currency in totals or len(totals) < _MOST_CURRENCIES:
-                    bases = totals.setdefault(currency, {})
-                    bases[basis] = max(-MAX_AMOUNT, min(bases.get(basis, 0) + amount, MAX_AMOUNT))
 
     def committed(self, tally: Tally, checkpoint: Checkpoint, seconds: float, now: int) -> None:
         self.offsets, self.committed_at = checkpoint.offsets, time.time()

@@ -7,7 +7,7 @@ import pytest
 
 from tests.examples.helpers import EXAMPLES, QUICK, environment
 from tests.producers.sdk.helpers import rows
-from tests.provider import PRICES, Answer, Provider
+from tests.provider import Answer, Provider
 from tests.workers import eventually
 
 
@@ -41,7 +41,6 @@ def run(shared_cluster, root, provider, monkeypatch, capsys):
         shared_cluster, ANTHROPIC_API_KEY="none", OPENAI_API_KEY="none", **addresses
     ).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setitem(PRICES, "claude-sonnet-5-5", ("2", "10"))
     monkeypatch.setattr("sys.argv", ["agent.py", f"{root}/ticket", "Where is my refund?"])
 
     def as_a_script():

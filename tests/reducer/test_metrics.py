@@ -65,7 +65,7 @@ class Host:
         engine, tally = self.engine, Tally(Counter(), [])
         tally.count(engine.ledger.events)
         list(engine.publish(Codec()))
-        self.shard.book(tally, engine.checkpoint)
+        tally.book(engine.checkpoint)
         self.store.write(*engine.drain(), {})
         self.shard.committed(tally, engine.checkpoint, 0.01, engine.ledger.clock)
 

@@ -15,7 +15,7 @@ from earmark_reducer import checkpoint
 from earmark_reducer.checkpoint import Checkpoint
 from earmark_reducer.engine import Engine
 from earmark_reducer.ledger.rows import split_key
-from earmark_reducer.stats import ShardStats, Tally
+from earmark_reducer.stats import Tally
 from earmark_reducer.store import Store
 from earmark_schemas.codec import Codec
 from earmark_schemas.events import Event, settlement_topic
@@ -88,9 +88,9 @@ class _Dealer:
 
     def finish(self, clock: int) -> None:
         self._flush()
-        for partition, (new, tally) in enumerate(zip(self._sink.checkpoints, self._tallies, strict=True)):
+        for new, tally in zip(self._sink.checkpoints, self._tallies, strict=True):
             new.clock = clock
-            ShardStats(partition, 0).book(tally, new)
+            tally.book(new)
         self._write_checkpoints(importing=False)
 
     def add_row(self, key: str, value: bytes) -> None:

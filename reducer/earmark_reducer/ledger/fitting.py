@@ -96,8 +96,10 @@ def refuse_limit(
     currency = node.info.currency
     texts = [format_money(n, currency) if resource == MONEY else f"{n:,}" for n in (limit.amount, spent, held, asked)]
     per = f" per {limit.period.lower()}" if limit.period else ""
-    holds_may_clear = held > 0 and all(
-        balance.actual - other.opening + asked <= other.amount for other in limits_on(node.row, resource)
+    # What the budget's own reserves have unused counts as held, but lasts as long as the budget.
+    lasting = balance.actual + sum([pool.funds[resource].unused for pool in node.row.pools if resource in pool.funds])
+    holds_may_clear = balance.used > lasting and all(
+        lasting - other.opening + asked <= other.amount for other in limits_on(node.row, resource)
     )
     raise Refusal(
         Shortfall(

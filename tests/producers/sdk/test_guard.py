@@ -279,3 +279,17 @@ def test_two_hundred_sub_agents_spend_most_of_a_dollar_and_never_more(shared_clu
         acme = budgets.create(root)
         asyncio.run(main())
         assert D("0.85") < provider.bill == acme.balance().actual <= 1
+
+
+def test_calls_in_an_action_block_share_it_and_a_refusal_names_the_cap(tmp_path, root, provider):
+    with connect(tmp_path) as budgets:
+        budgets.create(root, limit="$0.05")
+        client = budgets.guard(client_for("messages", provider))
+        with budgets.task(f"{root}/ticket") as task:
+            with task.action("answer"):
+                for _ in range(2):
+                    CALLS["messages"](client)
+            CALLS["messages"](client)
+            with pytest.raises(OverBudget, match=r"output cap of 20,000.*min_tokens"):
+                CALLS["messages"](client, max_tokens=20_000)
+        assert [row.action_id == "answer" for row in rows(budgets, root)] == [True, True, False]
