@@ -30,6 +30,7 @@ _GROUP: Final = {
 }
 _RELEASE_SECONDS: Final = 3
 _CHECK_SECONDS: Final = 3
+_JOIN_SECONDS: Final = 10
 _STUCK_SECONDS: Final = 120
 
 _log = logging.getLogger("earmark.reducer")
@@ -62,7 +63,7 @@ class Worker:
                 # A worker that took shards before it had their state would keep them waiting.
                 while not all(shard.is_warm for shard in self._shards) and self._tend(plant):
                     time.sleep(0.02)
-                if not self._stopping:
+                while not self._stopping:
                     self._serve(plant)
             finally:
                 self._stop_shards()
@@ -71,13 +72,19 @@ class Worker:
                     shard.join(max(0, deadline - time.monotonic()))
 
     def _serve(self, plant: Plant) -> None:
+        """Returns early if the group stays out of reach, as librdkafka can wait minutes for an answer that was lost."""
         # The group hands out the partitions of one topic. A shard is that partition of them all.
         with closing(self._cluster.consumer({**_GROUP, "group.id": self._cluster.topic("reducer")})) as group:
             try:
                 group.subscribe([self._cluster.topic(BUDGETS)], self._on_assign, self._on_revoke, self._on_lost)
-                reported_at = 0.0
+                reported_at, member_at = 0.0, time.monotonic()
                 while self._tend(plant):
                     message = group.poll(0.1)
+                    if self._stats.has_joined:
+                        member_at = time.monotonic()
+                    elif time.monotonic() - member_at > _JOIN_SECONDS:
+                        _log.warning("The worker is not in the reducers' group yet, and connects afresh.")
+                        return
                     if message is not None and (error := message.error()) is not None:
                         if refusal := denied(error, "join the reducers' group"):
                             raise refusal
@@ -89,8 +96,12 @@ class Worker:
                     if time.monotonic() - reported_at > 1:
                         reported_at = time.monotonic()
                         self._report_offsets(group)
+            except BaseException:
+                self._stopping = True
+                raise
             finally:
-                self._stop_shards()
+                if self._stopping:
+                    self._stop_shards()
 
     def _tend(self, plant: Plant) -> bool:
         plant.ticker.poll(0)

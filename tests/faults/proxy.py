@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 from earmark_cli.broker import HOST
 
-PRODUCE, LIST_OFFSETS, INIT_PRODUCER_ID, ADD_PARTITIONS, END_TXN = 0, 2, 22, 24, 26
+PRODUCE, LIST_OFFSETS, METADATA, INIT_PRODUCER_ID, ADD_PARTITIONS, END_TXN = 0, 2, 3, 22, 24, 26
 _WRITE_SECONDS = 0.15
 
 
@@ -59,12 +59,12 @@ class Network:
 class Hangups:
     """Closes the connection on each of a client's next few requests of one kind."""
 
-    def __init__(self, client, api, times):
-        self._client, self._api, self._left = client, api, times
+    def __init__(self, client, api, times, naming=b""):
+        self._client, self._api, self._left, self._naming = client, api, times, naming
         self.done = Future()
 
     def takes(self, link, api, request):
-        if link.client != self._client or api != self._api:
+        if link.client != self._client or api != self._api or self._naming not in request:
             return False
         link.close()
         self._left -= 1

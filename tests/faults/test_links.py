@@ -7,7 +7,7 @@ import pytest
 
 from earmark._brokers import Brokers
 from earmark_reducer.topics import Admin, Unreachable
-from tests.faults.proxy import INIT_PRODUCER_ID, LIST_OFFSETS, Hangups, LateEndTxn
+from tests.faults.proxy import INIT_PRODUCER_ID, LIST_OFFSETS, METADATA, Hangups, LateEndTxn
 from tests.faults.traffic import Traffic
 from tests.workers import eventually
 
@@ -51,6 +51,16 @@ def test_a_lost_request_for_an_offset_is_not_taken_for_an_answer(proxied, networ
     assert admin.offset("changelog", 0) == 0
     network.lay(Hangups("asker", LIST_OFFSETS, 1))
     assert Brokers(cluster, 60).ends("ledger", [0]) == {0: 0}
+
+
+def test_a_worker_joins_its_group_although_a_request_for_metadata_is_lost(proxied, network, puppet):
+    """librdkafka would wait for the answer until its next refresh, five minutes later."""
+    worker = puppet(proxied)
+    # Only the group's consumer asks about this topic alone: an array of one, whose length is written as two.
+    topic = proxied.topic("budgets").encode()
+    lost = network.lay(Hangups(worker.name, METADATA, 1, b"\2" + bytes(16) + bytes([len(topic) + 1]) + topic))
+    worker.start()
+    assert lost.done.done()
 
 
 def test_a_silent_coordinator_does_not_hold_up_a_stop(proxied, network, puppet):

@@ -34,9 +34,9 @@ class Traffic:
 
     def __exit__(self, *_):
         self._stopping.set()
-        self._pool.shutdown()
         with suppress(earmark.Undelivered):
             self._client.close()
+        self._pool.shutdown()
 
     def flow(self):
         """Wait for some more grants."""
