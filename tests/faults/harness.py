@@ -124,6 +124,7 @@ class Harness:
 
     def _judge(self, cluster, workers, grants, corrupted):
         judge = Judge(cluster, grants, WINDOW_SECONDS * 1000, self.findings)
+        self.findings.require(grants, "nothing granted", "so the run proves nothing")
         with ThreadPoolExecutor() as pool:
             live = "--no-live" if _UNSETTLED in self.findings.violations else "--live"
             auditing = pool.submit(earmark, "audit", live, *flags(cluster), timeout=_AUDIT_SECONDS)

@@ -55,7 +55,7 @@ class Load:
         eventually(lambda: self.check() or all(counter.exists() for counter in counters), PATIENCE_SECONDS)
 
     def commands(self):
-        """At least so many have been sent."""
+        """How many the executors have sent, by their own count."""
         return sum(int((folder / "commands").read_text() or 0) for folder in self._folders)
 
     def check(self):
