@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -74,7 +74,7 @@ class Worker:
     def _serve(self, plant: Plant) -> None:
         """Returns early if the group stays out of reach, as librdkafka can wait minutes for an answer that was lost."""
         # The group hands out the partitions of one topic. A shard is that partition of them all.
-        with closing(self._cluster.consumer({**_GROUP, "group.id": self._cluster.topic("reducer")})) as group:
+        with _leaving(self._cluster.consumer({**_GROUP, "group.id": self._cluster.topic("reducer")})) as group:
             try:
                 group.subscribe([self._cluster.topic(BUDGETS)], self._on_assign, self._on_revoke, self._on_lost)
                 reported_at, member_at = 0.0, time.monotonic()
@@ -180,6 +180,17 @@ class Worker:
                     self._failure = Halt(str(error))
             except EarmarkError as error:
                 self._failure = error
+
+
+@contextmanager
+def _leaving(group: Consumer) -> Iterator[Consumer]:
+    """Closing waits for a coordinator that may never answer. Its session ends by itself, so the worker need not."""
+    try:
+        yield group
+    finally:
+        closer = threading.Thread(target=group.close, name="leaving", daemon=True)
+        closer.start()
+        closer.join(_RELEASE_SECONDS)
 
 
 @contextmanager
