@@ -118,7 +118,7 @@ class Harness:
     def _is_due(self, kind, elapsed):
         """A stated number of faults is spread over the run, so that the ledger gets work done between them."""
         plan = self._plan
-        share = _HEAD_START * elapsed / max(1, plan.seconds, plan.commands / plan.rate)
+        share = min(1, _HEAD_START * elapsed / max(1, plan.seconds, plan.commands / plan.rate))
         total = sum(details.total() for details in self.faults.values())
         return not plan.faults or total < share * plan.faults or self.faults[kind].total() < share * plan.each
 
