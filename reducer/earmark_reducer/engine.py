@@ -49,7 +49,7 @@ class Engine:
     def drain(self) -> tuple[list[Change], list[Reindex]]:
         """What a commit must store, the checkpoint last."""
         for key, row in self.state.dirty.items():
-            if type(row) is Budget:
+            if type(row) is Budget and row.root:  # Its totals include every budget's.
                 for b in row.balances.values():
                     if b.reserved < 0 or b.protected < 0 or b.used < b.actual + b.reserved + b.protected:
                         raise broken(f"the budget {split_key(key)[1]!r} would hold less than nothing")

@@ -21,7 +21,7 @@ from earmark_schemas.topics import INPUTS, TICK, is_tick
 # How far a record may run ahead of the other inputs, when no deadline lies between.
 SLACK_MS: Final = 1000
 _RETICK_SECONDS: Final = 5
-_READ_AT_ONCE: Final = 2000
+_READ_AT_ONCE: Final = 8000
 _MOST_WAITING_BYTES: Final = 8 << 20
 _RECORD_OVERHEAD: Final = 300
 

@@ -14,9 +14,11 @@ from earmark_reducer.transactions import Output, Transactions
 from earmark_schemas.errors import EarmarkError, Unreadable
 from earmark_schemas.topics import CHANGELOG
 
-_MOST_STEPS: Final = 5000  # Records and timers in one transaction.
+_MOST_STEPS: Final = 6000  # Records and timers in one transaction.
 _MOST_BYTES: Final = 4 << 20
+# A batch writes each budget once, so longer ones clear a backlog sooner. They are allowed once it is this old anyway.
 _MOST_SECONDS: Final = 0.1
+_MOST_BACKLOG_SECONDS: Final = 0.6
 _STRIDE: Final = 32  # Steps between looks at the other two limits.
 _WAIT_SECONDS: Final = 0.2
 # Keeps an idle shard's periods, retention and offsets moving.
@@ -83,8 +85,10 @@ class Owner:
         return [(topic, value, key, []) for key, value in changes]
 
     def _reduce(self) -> None:
-        self._steps, self._is_full, self._stop_at = 0, False, time.monotonic() + _MOST_SECONDS
         lanes = self._lanes
+        is_behind = not 0 <= lanes.now() - lanes.horizon() < 2 * SLACK_MS
+        self._stop_at = time.monotonic() + (_MOST_BACKLOG_SECONDS if is_behind else _MOST_SECONDS)
+        self._steps, self._is_full = 0, False
         try:
             while waiting := [(lane.records[0][0], rank) for rank, lane in enumerate(lanes.all) if lane.records]:
                 waiting.sort()

@@ -9,7 +9,9 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec import NODEFAULT, Struct
 from msgspec import inspect as types
 
-from earmark_schemas.codec import FOLDER, INDEX, MESSAGES, STEADY
+from earmark_schemas.codec import FOLDER, INDEX, MESSAGES
+from earmark_schemas.events import Entry
+from earmark_schemas.writing import STEADY
 
 
 def schema_of(message: type[Struct]) -> dict[str, Any]:
@@ -32,8 +34,9 @@ def _schema(info: types.Type, named: set[str], title: str = "", is_message: bool
             named.add(name)
             if isinstance(info, types.LiteralType):
                 return {"type": "enum", "name": name, "symbols": list(info.values)}
+            is_cut = is_message or info.cls is Entry
             # Stable, so `id` stays first. The codec remembers the encoding of the steady fields at the end.
-            ordered = sorted(info.fields, key=lambda field: is_message and field.name in STEADY)
+            ordered = sorted(info.fields, key=lambda field: is_cut and field.name in STEADY)
             fields = [_field(field, named) for field in ordered]
             return {"type": "record", "name": name, "doc": inspect.getdoc(info.cls), "fields": fields}
         case types.DictType():

@@ -1,20 +1,19 @@
 """Messages to and from Avro, in the single-object encoding or a Schema Registry's framing."""
 
 import json
-from datetime import datetime
 from functools import cache
 from io import BytesIO
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, Final, Protocol, get_args
 
 import msgspec
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, schemaless_reader
 
 from earmark_schemas.commands import AnyCommand, Command
 from earmark_schemas.decisions import DECISIONS, Decision
 from earmark_schemas.errors import Unreadable
 from earmark_schemas.events import AnyEvent, Event, Rejected
+from earmark_schemas.writing import Memo, RecordWriter, split_fields
 
 Message = Command | Decision | Event | Rejected
 MESSAGES: Final[dict[str, type[Message]]] = {
@@ -22,16 +21,8 @@ MESSAGES: Final[dict[str, type[Message]]] = {
 }
 FOLDER: Final = Path(__file__).with_name("avro")
 INDEX: Final = "fingerprints.json"
-# Fields that repeat from one message to the next. They come last in a schema, and as an Avro record is its fields
-# end to end, their bytes can be remembered.
-STEADY: Final = {
-    *("root_id", "node_id", "ancestor_path", "executor_id", "reason", "labels", "currency", "retry_of"),
-    *("reservation_id", "action_class", "shares", "contingent", "timeout_ms", "outcome", "code", "duplicate"),
-    *("execution", "accounting", "max_tokens", "resource", "period"),
-}
 _MARKER: Final = b"\xc3\x01"
 _MEMO_BYTES: Final = 1 << 20
-_pack: Final = msgspec.msgpack.encode
 
 
 class Registry(Protocol):
@@ -52,22 +43,11 @@ class _Layout:
     def __init__(self, file_name: str) -> None:
         self.schema = json.loads((FOLDER / file_name).read_bytes())
         self.message = MESSAGES[self.schema["name"]]
-        fields = self.schema["fields"]
-        cut = max(place for place, field in enumerate(fields, 1) if field["name"] not in STEADY)
+        fresh, steady = split_fields(self.schema)
         named: dict[str, Any] = {}
-        self.head = parse_schema(self.schema | {"fields": fields[:cut]}, named)
-        self.tail = parse_schema(self.schema | {"name": "Tail", "fields": fields[cut:]}, named)
-        self.steady_values = attrgetter("__struct_config__.tag", *(field["name"] for field in fields[cut:]))
-        self.encoded: dict[bytes, bytes] = {}
-        self.decoded: dict[bytes, dict[str, Any]] = {}
-        self.remembered = 0
-
-    def make_room(self, size: int) -> None:
-        self.remembered += size
-        if self.remembered > _MEMO_BYTES:
-            self.encoded.clear()
-            self.decoded.clear()
-            self.remembered = 0
+        self.head = parse_schema(self.schema | {"fields": fresh}, named)
+        self.tail = parse_schema(self.schema | {"name": "Tail", "fields": steady}, named)
+        self.decoded = Memo(_MEMO_BYTES)
 
 
 class Codec:
@@ -75,21 +55,15 @@ class Codec:
 
     def __init__(self, registry: Registry | None = None) -> None:
         self._registry = registry
-        self._writers: dict[type[Message], tuple[bytes, _Layout]] = {}
+        self._writers: dict[type[Message], tuple[bytes, RecordWriter]] = {}
+        self._recent: dict[str, Memo] = {}
         self._readers: dict[bytes, _Layout] = {}
 
     def encode(self, message: Message) -> bytes:
         """This trusts the message's types. `reading.checked` checks a command that came from outside."""
-        frame, layout = self._writers.get(type(message)) or self._writer(type(message))
-        record = msgspec.to_builtins(message, builtin_types=(datetime,))
-        key = _pack(layout.steady_values(message))
-        tail = layout.encoded.get(key)
-        if tail is None:
-            schemaless_writer(out := BytesIO(), layout.tail, record)
-            layout.make_room(len(key))
-            tail = layout.encoded[key] = out.getvalue()
-        schemaless_writer(out := BytesIO(), layout.head, record)
-        return b"".join((frame, out.getvalue(), tail))
+        frame, writer = self._writers.get(type(message)) or self._writer(type(message))
+        writer.write(out := bytearray(frame), message)
+        return bytes(out)
 
     def decode(self, data: bytes) -> Message:
         frame = data[:10] if data[:1] != b"\0" else data[:5]
@@ -105,8 +79,7 @@ class Codec:
                 steady = schemaless_reader(source := BytesIO(tail), layout.tail)
                 if source.read(1):
                     raise ValueError
-                layout.make_room(len(tail))
-                layout.decoded[tail] = steady
+                layout.decoded.keep(tail, steady)
         except Exception:  # fastavro fails in many ways, and its messages may quote the bytes.
             reason = f"The bytes are not one Avro {layout.message.__name__}: they are cut short, too long or damaged."
             raise Unreadable(reason, record.get("id")) from None
@@ -116,15 +89,17 @@ class Codec:
         except msgspec.ValidationError as error:
             raise Unreadable(str(error), record.get("id")) from None
 
-    def _writer(self, message: type[Message]) -> tuple[bytes, _Layout]:
+    def _writer(self, message: type[Message]) -> tuple[bytes, RecordWriter]:
         file_name = f"{message.__name__}.avsc"
-        layout = _Layout(file_name)
+        schema = json.loads((FOLDER / file_name).read_bytes())
         if self._registry is None:
             frame = _MARKER + bytes.fromhex(_fingerprints()[file_name])
         else:
-            frame = b"\0" + self._registry.id_for(layout.schema).to_bytes(4)
-        self._writers[message] = frame, layout
-        return frame, layout
+            frame = b"\0" + self._registry.id_for(schema).to_bytes(4)
+        named: dict[str, Any] = {}
+        parsed: Any = parse_schema(schema, named)
+        made = self._writers[message] = frame, RecordWriter(parsed, named, self._recent)
+        return made
 
     def _reader(self, frame: bytes) -> _Layout:
         if len(frame) == 10 and frame.startswith(_MARKER):
