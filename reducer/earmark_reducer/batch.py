@@ -1,6 +1,5 @@
 """Turns input records into what one transaction will publish."""
 
-from collections import Counter
 from typing import Any, Final, Literal
 
 import msgspec
@@ -32,11 +31,11 @@ class Batch:
         self._roots: dict[bytes, str] = {}  # The keys that are known to belong here.
         self.outputs: list[Output] = []
         self.size = 0
-        self.tally = Tally(Counter(), [])
+        self.tally = Tally()
 
     def take(self) -> tuple[list[Output], Tally]:
         taken = self.outputs, self.tally
-        self.outputs, self.size, self.tally = [], 0, Tally(Counter(), [])
+        self.outputs, self.size, self.tally = [], 0, Tally()
         return taken
 
     def apply(self, topic: str, stamp: int, message: Any) -> None:
@@ -52,7 +51,7 @@ class Batch:
         if topic not in command.topics:
             self._reject(topic, stamp, message, "MISROUTED", f"This command belongs on {command.topics[0]}.")
         self._answer(self._engine.ledger.apply(command, topic), key, value)
-        self.tally.stamps.append(stamp)
+        self.tally.stamps[stamp] += 1
 
     def refuse(
         self,
@@ -69,6 +68,8 @@ class Batch:
 
     def publish(self) -> None:
         """Encode the ledger's new events."""
+        if not self._engine.ledger.events:
+            return
         self.tally.count(self._engine.ledger.events)
         names, append, size = self._names, self.outputs.append, 0
         for topic, number, event, value in self._engine.publish(self._codec):

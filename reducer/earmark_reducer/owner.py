@@ -20,7 +20,7 @@ _MOST_BYTES: Final = 4 << 20
 _MOST_SECONDS: Final = 0.1
 _MOST_BACKLOG_SECONDS: Final = 0.6
 _STRIDE: Final = 32  # Steps between looks at the other two limits.
-_WAIT_SECONDS: Final = 0.2
+_WAIT_SECONDS: Final = 0.5
 # Keeps an idle shard's periods, retention and offsets moving.
 _IDLE_TICK_MS: Final = 60_000
 _NEVER: Final = 2**62
@@ -82,7 +82,7 @@ class Owner:
 
     def _changelog_records(self, changes: list[Change]) -> list[Output]:
         topic = self._changelog
-        return [(topic, value, key, []) for key, value in changes]
+        return [(topic, value, key, None) for key, value in changes]
 
     def _reduce(self) -> None:
         lanes = self._lanes

@@ -2,8 +2,8 @@
 
 import time
 from bisect import bisect_left
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import Final
 
 from earmark_reducer.checkpoint import Checkpoint
@@ -37,15 +37,17 @@ _REST_FACTOR: Final = 200
 _LONGEST_REST_SECONDS: Final = 15
 
 
-@dataclass(slots=True)
 class Tally:
     """What one batch did. It counts only once the batch is committed."""
 
-    counts: Counter[tuple[str, str]]
-    stamps: list[int]  # Of the commands that the ledger answered.
-    money: Counter[tuple[str, str]] = field(default_factory=Counter)  # By currency and basis.
-    refusals: list[tuple[str, ...]] = field(default_factory=list)  # Each refused attempt's path.
-    events: Counter[type[Event]] = field(default_factory=Counter)
+    __slots__ = ("counts", "events", "money", "refusals", "stamps")
+
+    def __init__(self) -> None:
+        self.counts: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self.events: defaultdict[type[Event], int] = defaultdict(int)
+        self.money: defaultdict[tuple[str, str], int] = defaultdict(int)  # By currency and basis.
+        self.stamps: defaultdict[int, int] = defaultdict(int)  # Of the commands that the ledger answered.
+        self.refusals: list[tuple[str, ...]] = []  # Each refused attempt's path.
 
     def count(self, events: list[Event]) -> None:
         money, kinds = self.money, self.events
@@ -130,11 +132,13 @@ class ShardStats:
 
     def committed(self, tally: Tally, checkpoint: Checkpoint, seconds: float, now: int) -> None:
         self.offsets, self.committed_at = checkpoint.offsets, time.time()
-        self.counts.update(tally.counts)
-        self.events.update(tally.events)
-        self.commands += len(tally.stamps)
+        for key, count in tally.counts.items():
+            self.counts[key] += count
+        for kind, count in tally.events.items():
+            self.events[kind] += count
         self.commit_seconds.observe(seconds)
-        for stamp, times in Counter(tally.stamps).items():
+        for stamp, times in tally.stamps.items():
+            self.commands += times
             self.command_seconds.observe(max(0, now - stamp) / 1000, times)
         if tally.refusals:
             self._refused_paths.update(tally.refusals)

@@ -24,7 +24,7 @@ from rocksdict import (
 
 from earmark_reducer import checkpoint
 from earmark_reducer.ledger.indexes import Timer, is_listed, memberships, timer_of
-from earmark_reducer.ledger.rows import SUSPENSION, Row, Suspension
+from earmark_reducer.ledger.rows import ATTEMPT, SUSPENSION, Row, Suspension
 from earmark_reducer.ledger.state import Change, Reindex, decode_row
 from earmark_schemas.errors import EarmarkError
 
@@ -116,7 +116,7 @@ class Store:
         for key, row, was_due, was_urgent in reindex:
             if was_due:
                 delete(_timer_key(was_urgent, timer_of(key, row, was_due)))
-            _index(batch, key, row, is_listed(row) and key not in deleted, is_new=not was_due and key[0] == "a")
+            _index(batch, key, row, is_listed(row) and key not in deleted, not was_due and key[0] == ATTEMPT)
         self._write(batch, beside, sync)
 
     def load(self, changes: Iterable[Change], beside: Mapping[bytes, bytes], sync: bool = False) -> None:

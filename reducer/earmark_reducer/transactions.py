@@ -11,7 +11,7 @@ from earmark_schemas.connection import Cluster
 from earmark_schemas.topics import CHANGELOG, OUTPUTS
 
 # Its topic's full name, its value, its key and its headers.
-Output = tuple[str, bytes | None, bytes | str | None, list[tuple[str, str | bytes | None]]]
+Output = tuple[str, bytes | None, bytes | str | None, list[tuple[str, str | bytes | None]] | None]
 
 _TIMEOUT_SECONDS: Final = 10
 _SETTINGS: Final = {
@@ -25,6 +25,8 @@ _SETTINGS: Final = {
     "linger.ms": 100,  # A commit sends at once.
 }
 
+_log = logging.getLogger("earmark.kafka")
+
 
 class _Listener:
     """Passes on librdkafka's log, and notes any end to a connection with the coordinator, which carries each EndTxn.
@@ -36,7 +38,7 @@ class _Listener:
 
     def log(self, level: int, form: str, facility: str, client: str, text: str) -> None:
         self.heard |= facility == "FAIL" and "TxnCoordinator" in text
-        logging.getLogger("earmark.kafka").log(level, form, facility, client, text)
+        _log.log(level, form, facility, client, text)
 
 
 class Transactions:
@@ -88,7 +90,10 @@ class Transactions:
         producer.begin_transaction()
         produce = producer.produce
         for topic, value, key, headers in outputs:
-            produce(topic, value, key, partition, headers=headers)
+            if headers:
+                produce(topic, value, key, partition, headers=headers)
+            else:
+                produce(topic, value, key, partition)
         producer.commit_transaction(_TIMEOUT_SECONDS)
         self._producers.reverse()
 

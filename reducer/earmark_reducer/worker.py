@@ -79,7 +79,7 @@ class Worker:
                 group.subscribe([self._cluster.topic(BUDGETS)], self._on_assign, self._on_revoke, self._on_lost)
                 reported_at, member_at = 0.0, time.monotonic()
                 while self._tend(plant):
-                    message = group.poll(0.1)
+                    message = group.poll(0.2)
                     if self._stats.has_joined:
                         member_at = time.monotonic()
                     elif time.monotonic() - member_at > _JOIN_SECONDS:

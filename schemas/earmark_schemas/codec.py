@@ -22,7 +22,7 @@ MESSAGES: Final[dict[str, type[Message]]] = {
 FOLDER: Final = Path(__file__).with_name("avro")
 INDEX: Final = "fingerprints.json"
 _MARKER: Final = b"\xc3\x01"
-_MEMO_BYTES: Final = 1 << 20
+_MEMO_BYTES: Final = 2 << 20
 
 
 class Registry(Protocol):

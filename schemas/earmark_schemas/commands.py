@@ -36,9 +36,11 @@ _YEAR_9000 = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 def _checked_time(name: str, moment: datetime | None) -> datetime | None:
     """Cut to the millisecond, as Avro would, so that a command is the same in either encoding."""
-    if moment is not None and not 0 <= moment.timestamp() < _YEAR_9000:  # In UTC, which is how it is stored.
+    if moment is None:
+        return None
+    if not 0 <= moment.timestamp() < _YEAR_9000:  # In UTC, which is how it is stored.
         raise ValueError(f"`{name}` must be in the years 1970 to 8999")
-    return moment and moment.replace(microsecond=moment.microsecond // 1000 * 1000)
+    return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
 
 
 class _Strict(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):

@@ -44,7 +44,7 @@ def read_command(data: bytes, codec: Codec) -> Command:
         raise
     if not isinstance(command, Command):
         raise Unreadable(f"{type(command).__name__} is not a command.")
-    return _within_limits(command, data)
+    return command if len(data) <= MAX_ID_BYTES else _within_limits(command, data)
 
 
 def checked(command: _C) -> _C:

@@ -4,7 +4,6 @@ An Avro record is its fields end to end. Most of a message repeats: its budget's
 amounts that an event both lists and totals.
 """
 
-from collections.abc import Callable
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, Final
@@ -21,7 +20,7 @@ STEADY: Final = {
     *("execution", "accounting", "max_tokens", "resource", "period", "status", "was", "lender"),
     *("limit", "holds_may_clear", "retry_at"),
 }
-_STEADY_BYTES: Final = 2 << 20
+_STEADY_BYTES: Final = 4 << 20
 _RECENT_BYTES: Final = 4096
 _OPTIONS: Final[dict[str, bool]] = {}
 _pack: Final = msgspec.msgpack.Encoder().encode
@@ -54,57 +53,54 @@ class RecordWriter:
 
     def __init__(self, schema: dict[str, Any], named: dict[str, Any], recent: dict[str, Memo]) -> None:
         self._named = named
-        fresh, self._steady = split_fields(schema)
-        self._fields = [(_attribute(field), field["type"], self._writer(field, recent)) for field in fresh]
-        self._steady_values = attrgetter("__struct_config__.tag", *map(_attribute, self._steady))
+        fresh, steady = split_fields(schema)
+        self._fields = [(_attribute(field), field["type"], self._way(field, recent)) for field in fresh]
+        self._steady = [(_attribute(field), field["type"]) for field in steady]
+        self._steady_values = attrgetter(*(name for name, _ in self._steady)) if steady else None
         self._tails = Memo(_STEADY_BYTES)
+        self._frames: dict[int, tuple[bytes, bytes]] = {}
 
     def write(self, out: bytearray, record: Any) -> None:
-        named = self._named
-        for name, kind, write in self._fields:
-            if write is None:
-                write_data(out, getattr(record, name), kind, named, name, _OPTIONS)
+        for name, kind, way in self._fields:
+            value = getattr(record, name)
+            if way is None:
+                write_data(out, value, kind, _OPTIONS, name, _OPTIONS)
+            elif type(way) is RecordWriter:
+                way._write_list(out, value)
             else:
-                out += write(getattr(record, name))
-        key = _pack(self._steady_values(record))
-        tail = self._tails.get(key)
-        if tail is None:
-            written = (self._encoded(getattr(record, _attribute(field)), field["type"]) for field in self._steady)
-            tail = self._tails.keep(key, b"".join(written))
-        out += tail
+                out += way.get(key := _pack(value)) or way.keep(key, self._encoded(value, kind))
+        if self._steady_values is not None:
+            out += self._tails.get(key := _pack(self._steady_values(record))) or self._tail(key, record)
 
-    def _writer(self, field: dict[str, Any], recent: dict[str, Memo]) -> Callable[[Any], bytes | bytearray] | None:
+    def _way(self, field: dict[str, Any], recent: dict[str, Memo]) -> Any:
+        """None to write it every time, a memo of its recent values, or a writer for each of its items."""
         kind = field["type"]
         if kind in ("string", "long", "boolean"):
             return None
         if field["name"] == "entries":
-            return self._list_writer(RecordWriter(kind["items"], self._named, recent))
-        memo = recent.setdefault(repr(kind), Memo(_RECENT_BYTES))
-        get, keep, encoded = memo.get, memo.keep, self._encoded
-        return lambda value: get(key := _pack(value)) or keep(key, encoded(value, kind))
+            return RecordWriter(kind["items"], self._named, recent)
+        return recent.setdefault(repr(kind), Memo(_RECENT_BYTES))
 
-    def _list_writer(self, items: "RecordWriter") -> Callable[[list[Any]], bytearray]:
-        frames: dict[int, bytes] = {}
+    def _tail(self, key: bytes, record: Any) -> Any:
+        return self._tails.keep(key, b"".join([self._encoded(getattr(record, n), kind) for n, kind in self._steady]))
 
-        def write(records: list[Any]) -> bytearray:
+    def _write_list(self, out: bytearray, records: list[Any]) -> None:
+        if len(records) not in self._frames:
             # A null takes no bytes, so a list of as many nulls is what goes around the items.
-            frame = frames.get(count := len(records)) or frames.setdefault(
-                count, self._encoded([None] * count, {"type": "array", "items": "null"})
-            )
-            out = bytearray(frame[:-1])
-            for record in records:
-                items.write(out, record)
-            out.append(frame[-1])
-            return out
-
-        return write
+            frame = self._encoded([None] * len(records), {"type": "array", "items": "null"})
+            self._frames[len(records)] = frame[:-1], frame[-1:]
+        opening, closing = self._frames[len(records)]
+        out += opening
+        for record in records:
+            self.write(out, record)
+        out += closing
 
     def _encoded(self, value: Any, kind: Any) -> bytes:
         if type(kind) is list:  # Name the branch, or fastavro would find it by trying the value against each.
             branch = kind[value is not None]
             name = branch if type(branch) is str else branch.get("name", branch["type"])
             value = name, msgspec.to_builtins(value, builtin_types=(datetime,))
-        elif type(kind) is not dict or kind.get("values") != "long":
+        elif type(value) is not str and (type(kind) is not dict or kind.get("values") != "long"):
             value = msgspec.to_builtins(value, builtin_types=(datetime,))
         write_data(out := bytearray(), value, kind, self._named, "", _OPTIONS)
         return bytes(out)

@@ -1,7 +1,6 @@
 import socket
 import struct
 import threading
-from collections import Counter
 from hashlib import sha256
 from urllib.error import HTTPError
 from urllib.parse import unquote
@@ -62,7 +61,7 @@ class Host:
         self.commit()
 
     def commit(self):
-        engine, tally = self.engine, Tally(Counter(), [])
+        engine, tally = self.engine, Tally()
         tally.count(engine.ledger.events)
         list(engine.publish(Codec()))
         tally.book(engine.checkpoint)

@@ -1,6 +1,5 @@
 """Deals a backup's roots to a new ledger's shards."""
 
-from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -80,7 +79,7 @@ class _Dealer:
         self._rows: list[RowRecord] = []
         self._events: list[EventRecord] = []
         self._size = 0
-        self._tallies = [Tally(Counter(), []) for _ in sink.checkpoints]
+        self._tallies = [Tally() for _ in sink.checkpoints]
 
     def begin(self) -> None:
         self._write_checkpoints(importing=True)

@@ -132,20 +132,16 @@ class Book:
         self.entries.append(Entry(node.id, status, {resource: n}, was, lender))
 
     def emit(self, kind: type[Event], node: Node, /, **fields: Any) -> None:
+        self.record(kind, node, fields)
+
+    def record(self, kind: type[Event], node: Node, fields: dict[str, Any]) -> None:
+        """As `emit`, for the busiest events. It adds to `fields`, since each copy of them costs a microsecond."""
         root = self.root
         root.info.events += 1
         self.state.dirty[root.key] = root.row
-        self.events.append(
-            kind(
-                id=f"{root.id}:{root.info.events}",
-                at=self.at,
-                root_id=root.id,
-                node_id=node.id,
-                ancestor_path=node.path,
-                entries=self.entries,
-                **fields,
-            )
-        )
+        fields["id"], fields["at"], fields["entries"] = f"{root.id}:{root.info.events}", self.at, self.entries
+        fields["root_id"], fields["node_id"], fields["ancestor_path"] = root.id, node.id, node.path
+        self.events.append(kind(**fields))
         self.entries = []
         if self.alarms:
             alarms, self.alarms = self.alarms, []

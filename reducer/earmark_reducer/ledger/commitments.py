@@ -13,7 +13,7 @@ from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.observations import apply_early
 from earmark_reducer.ledger.reservation_ends import find_reservation, use_reservation
 from earmark_reducer.ledger.rows import ATTEMPT, SUSPENSION, Attempt, Part, Reservation, Unstarted, key_of
-from earmark_reducer.ledger.settlement import expose, held_by
+from earmark_reducer.ledger.settlement import about, expose, held_by
 from earmark_reducer.ledger.shares import split
 from earmark_schemas.commands import CommitAttempt
 from earmark_schemas.decisions import Decision, Grant
@@ -90,11 +90,12 @@ def _grant(book: Book, key: str, command: CommitAttempt, earlier: Unstarted | No
     secure(book, claims)
 
     parts = [Part(node.id, claims[0].amounts, claims[0].draws)]
-    for sharer, claim in zip(sharers, claims[1:], strict=False):
-        parts.append(Part(sharer.id, claim.amounts, claim.draws, command.shares[sharer.id]))
-    for holder in node, *sharers:
-        holder.row.references += 1
-        book.touch(holder)
+    node.row.references += 1
+    book.touch(node)
+    for place, sharer in enumerate(sharers, 1) if sharers else ():
+        parts.append(Part(sharer.id, claims[place].amounts, claims[place].draws, command.shares[sharer.id]))
+        sharer.row.references += 1
+        book.touch(sharer)
     if named is not None:
         use_reservation(book, command.reservation_id, references=1)
     if command.contingent:
@@ -105,17 +106,10 @@ def _grant(book: Book, key: str, command: CommitAttempt, earlier: Unstarted | No
         book.state.delete(key, earlier)
     book.state.add(key, attempt)
     book.state.schedule(key, attempt, book.now + timeout_ms, True)
-    book.emit(
-        AttemptCommitted,
-        node,
-        attempt_id=command.attempt_id,
-        action_id=command.action_id,
-        executor_id=command.executor_id,
-        reason=command.reason,
-        retry_of=command.retry_of,
-        reservation_id=command.reservation_id,
-        contingent=command.contingent,
-    )
+    fields = about(command)
+    fields["retry_of"], fields["reservation_id"] = command.retry_of, command.reservation_id
+    fields["contingent"] = command.contingent
+    book.record(AttemptCommitted, node, fields)
     return attempt
 
 

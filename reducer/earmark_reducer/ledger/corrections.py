@@ -9,7 +9,7 @@ from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.periods import calendar
 from earmark_reducer.ledger.reservation_ends import use_reservation
 from earmark_reducer.ledger.rows import ATTEMPT, Attempt, key_of
-from earmark_reducer.ledger.settlement import Observation, charge_more, emit_charge
+from earmark_reducer.ledger.settlement import Observation, charge_fields, charge_more
 from earmark_reducer.ledger.shares import apportion
 from earmark_schemas.commands import Adjust, CorrectCost
 from earmark_schemas.decisions import Decision
@@ -62,13 +62,11 @@ def correct(
         book.touch(node)
     attempt.corrected = True
     book.state.dirty[key] = attempt
-    emit_charge(
-        book,
+    node = book.node(attempt.command.node_id)
+    book.emit(
         AttemptCostCorrected,
-        book.node(attempt.command.node_id),
-        attempt,
-        differences,
-        cost,
+        node,
+        **charge_fields(node, attempt, differences, cost),
         basis="CONSERVATIVE" if attempt.conservative else "MEASURED",
         booked_at=from_millis(attempt.settled_at),
         authority=command and command.authority,

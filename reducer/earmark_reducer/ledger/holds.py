@@ -31,7 +31,13 @@ def held_as(pool: Pool) -> Held:
 
 def sources(node: Node, named: Reservation | None = None, reason: str = "", skip: int = 0) -> list[Source]:
     """The pools that a hold at this budget may draw on, in order, from `skip` steps up."""
-    found = []
+    found: list[Source] = []
+    if named is None:
+        for above in node.chain:
+            if above.row.pools:
+                break
+        else:
+            return found
     for up, above in enumerate(node.chain):
         if named is not None and above.id == named.path[-1] and not named.pool.ended:
             found.append(Source(up, NAMED, named.pool))
@@ -181,7 +187,10 @@ def _spend(book: Book, node: Node, resource: str, charged: int, unused: int) -> 
 
 
 def _borrow(book: Book, node: Node, status: Status, amounts: Amounts, draws: Draws, named: Reservation | None) -> None:
-    free = {resource: amount for resource, amount in amounts.items() if amount and resource not in draws}
+    if draws or not all(amounts.values()):
+        free = {resource: amount for resource, amount in amounts.items() if amount and resource not in draws}
+    else:
+        free = amounts.copy()
     if free:
         book.entries.append(Entry(node.id, status, free))
     for resource, planned in draws.items():

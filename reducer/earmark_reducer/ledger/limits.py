@@ -85,8 +85,7 @@ def roll(node: Node, now: int) -> None:
             begun = [span for span, start in enumerate(starts) if start > row.rolled_at]
             row.rolled_at = starts[0]
             for balance in row.balances.values():
-                for span in begun:
-                    balance.opening[span] = balance.actual
+                balance.opening = tuple(balance.actual if s in begun else n for s, n in enumerate(balance.opening))
                 balance.fired = tuple(fired for fired in balance.fired if fired[0] not in begun)
             if row.period_limits:
                 refold(row)
@@ -96,8 +95,7 @@ def backdate(node: Node, resource: str, amount: int, booked_at: int, now: int) -
     """Keep an actual that is about to be booked out of the periods that have begun since `booked_at`."""
     begun = [span for span, start in enumerate(calendar(node.info.zone, now).starts) if start > booked_at]
     for above, balance in zip(node.chain, node.lines[resource], strict=True):
-        for span in begun:
-            balance.opening[span] += amount
+        balance.opening = tuple(n + amount * (span in begun) for span, n in enumerate(balance.opening))
         refold(above.row)
 
 

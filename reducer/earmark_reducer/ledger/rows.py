@@ -5,7 +5,7 @@ Times are milliseconds since 1970, and 0 is none. A key is a letter for the kind
 
 from typing import Final
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from earmark_schemas.commands import CommitAttempt, Cost
 from earmark_schemas.decisions import Shortfall
@@ -40,19 +40,22 @@ class Record(Struct, array_like=True, gc=False):
     pass
 
 
-class Balance(Record):
-    """One resource over a subtree. What is used, and is not actual, reserved or protected, is committed."""
+class Balance(Record, omit_defaults=True):
+    """One resource over a subtree. What is used, and is not actual, reserved or protected, is committed.
+
+    The fields that most budgets leave at their defaults come last, where they take no space.
+    """
 
     used: int = 0
     actual: int = 0
+    reclaimed: int = 0
+    ceiling: int = MAX_AMOUNT  # The most that `used` may be raised to, all limits considered.
+    opening: tuple[int, ...] = (0, 0, 0, 0)  # The actual when each period began.
     reserved: int = 0
+    alarm: int = MAX_AMOUNT  # The actual at which the next threshold is crossed.
     protected: int = 0
     soft: int = 0  # The part of `reserved` that would yield.
-    reclaimed: int = 0
     contingent: int = 0
-    ceiling: int = MAX_AMOUNT  # The most that `used` may be raised to, all limits considered.
-    alarm: int = MAX_AMOUNT  # The actual at which the next threshold is crossed.
-    opening: list[int] = field(default_factory=lambda: [0, 0, 0, 0])  # The actual when each period began.
     fired: tuple[tuple[int, int], ...] = ()  # The period and percent of each threshold crossed.
     refunded: bool = False  # So that it shows as once used, even if every figure is back at zero.
 

@@ -9,9 +9,8 @@ from earmark_reducer.ledger.reservation_ends import use_reservation
 from earmark_reducer.ledger.rows import FREE, Attempt, Draw, Part, Reservation
 from earmark_reducer.ledger.schedule import refer
 from earmark_reducer.ledger.shares import apportion
-from earmark_schemas.commands import AttemptCostObservation, Cost
+from earmark_schemas.commands import AttemptCostObservation, CommitAttempt, Cost
 from earmark_schemas.events import (
-    AttemptCharge,
     AttemptCostProvisionallySettled,
     AttemptCostSettled,
     AttemptCostSettledConservatively,
@@ -69,14 +68,24 @@ def settle(book: Book, key: str, node: Node, attempt: Attempt, observed: Amounts
     committed = held_by(attempt)
     actual = committed | observed
     actual.pop(RISK, None)
-    named = use_reservation(book, attempt.command.reservation_id)
+    named = None if (name := attempt.command.reservation_id) is None else use_reservation(book, name)
+    reclaimed, is_over = {}, False
+    if committed.get(RISK):
+        reclaimed[RISK] = committed[RISK]
+    for resource, amount in observed.items():
+        if (unused := committed.get(resource, 0) - amount) > 0:
+            reclaimed[resource] = unused
+        elif unused:
+            is_over = True
     for part, charge in zip(attempt.parts, apportion(attempt, actual), strict=True):
         holder = node if part.node_id == node.id else book.node(part.node_id)
         held = part.committed.copy()
         held.pop(CONCURRENCY, None)
-        part.actual = {r: n if n <= (most := held.get(r, 0)) else most for r, n in charge.items()}
+        # Rounding can put a share above its part, even when the whole is within the commitment.
+        may_be_over = is_over or charge is not actual
+        part.actual = {r: min(n, held.get(r, 0)) for r, n in charge.items()} if may_be_over else charge.copy()
         holds.settle(book, holder, held, part.actual, part.draws, named)
-        if part.actual != charge:
+        if may_be_over and part.actual != charge:
             excess = {resource: amount - part.actual[resource] for resource, amount in charge.items()}
             charge_more(book, holder, attempt, part, excess, named)
         book.touch(holder)
@@ -85,10 +94,10 @@ def settle(book: Book, key: str, node: Node, attempt: Attempt, observed: Amounts
         _keep_for_repeats(book, key, attempt)
     else:
         book.state.dirty[key] = attempt
-    reclaimed = {r: unused for r, amount in committed.items() if (unused := amount - actual.get(r, 0)) > 0}
-    event = AttemptCostSettled if cost else AttemptCostSettledConservatively
-    emit_charge(book, event, node, attempt, actual, cost, reclaimed=reclaimed)
-    return any(amount > committed.get(resource, 0) for resource, amount in observed.items())
+    fields = charge_fields(node, attempt, actual, cost)
+    fields["reclaimed"] = reclaimed
+    book.record(AttemptCostSettled if cost else AttemptCostSettledConservatively, node, fields)
+    return is_over
 
 
 def charge_more(
@@ -117,45 +126,34 @@ def on_attempt_timer(book: Book, key: str, attempt: Attempt) -> None:
             refer(book, book.node(part.node_id), -1)
 
 
+def about(command: CommitAttempt) -> dict[str, Any]:
+    """The fields that every event about an attempt has."""
+    return {
+        "attempt_id": command.attempt_id,
+        "action_id": command.action_id,
+        "executor_id": command.executor_id,
+        "reason": command.reason,
+    }
+
+
 def emit_about(book: Book, kind: type[ExecutionEvent], node: Node, attempt: Attempt, **fields: Any) -> None:
+    book.emit(kind, node, **about(attempt.command), execution=attempt.execution, **fields)
+
+
+def charge_fields(node: Node, attempt: Attempt, actual: Amounts, cost: Observation | None) -> dict[str, Any]:
     command = attempt.command
-    book.emit(
-        kind,
-        node,
-        attempt_id=command.attempt_id,
-        action_id=command.action_id,
-        executor_id=command.executor_id,
-        reason=command.reason,
-        execution=attempt.execution,
-        **fields,
+    fields = about(command)
+    fields["actual"], fields["details"] = actual, cost.details if cost else {}
+    fields["execution"], fields["retry_of"], fields["currency"] = (
+        attempt.execution,
+        command.retry_of,
+        node.info.currency,
     )
-
-
-def emit_charge(
-    book: Book,
-    kind: type[AttemptCharge],
-    node: Node,
-    attempt: Attempt,
-    actual: Amounts,
-    cost: Observation | None,
-    **fields: Any,
-) -> None:
-    command = attempt.command
+    fields["labels"] = node.labels() | command.labels if command.labels else node.labels()
     if cost is not None:
         fields["provider_usage_id"], fields["payload_hash"] = cost.provider_usage_id, cost.payload_hash
         fields["observed_at"] = cost.observed_at
-    emit_about(
-        book,
-        kind,
-        node,
-        attempt,
-        actual=actual,
-        details=cost.details if cost else {},
-        retry_of=command.retry_of,
-        currency=node.info.currency,
-        labels=node.labels() | command.labels if command.labels else node.labels(),
-        **fields,
-    )
+    return fields
 
 
 def _keep_for_repeats(book: Book, key: str, attempt: Attempt) -> None:

@@ -104,8 +104,9 @@ class State:
         self.dirty.clear()
         self._reindex.clear()
         self._joined.clear()
-        self.urgent.stored()
-        self.lazy.stored()
+        if reindex:
+            self.urgent.stored()
+            self.lazy.stored()
         # Finished attempts are seldom asked about again, so they would only crowd out the rest.
         for key, row, _, _ in reindex:
             if key[0] != HOLDER and not is_listed(row):

@@ -7,6 +7,7 @@ import msgspec
 from earmark_reducer.ledger.book import Book
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.rows import Early, Refused, Unstarted
+from earmark_reducer.ledger.settlement import about
 from earmark_schemas.commands import AttemptCostObservation, CommitAttempt, Cost, listed
 from earmark_schemas.decisions import Decision, Shortfall
 from earmark_schemas.events import AttemptRefused, ObservationRetained
@@ -23,16 +24,9 @@ def remember_refusal(book: Book, key: str, row: Unstarted | None, command: Commi
     shortfall = decision if isinstance(decision, Shortfall) else None
     row.refused = Refused(command, decision.code, "" if shortfall else decision.message, shortfall, book.now + _HOUR_MS)
     _reschedule(book, key, row)
-    book.emit(
-        AttemptRefused,
-        book.find(command.node_id) or book.root,
-        attempt_id=command.attempt_id,
-        action_id=command.action_id,
-        executor_id=command.executor_id,
-        reason=command.reason,
-        code=decision.code,
-        message=decision.message,
-    )
+    fields = about(command)
+    fields["code"], fields["message"] = decision.code, decision.message
+    book.record(AttemptRefused, book.find(command.node_id) or book.root, fields)
 
 
 def remember_abandoned(book: Book, key: str, row: Unstarted | None, token_hash: str) -> None:
