@@ -8,6 +8,8 @@ from earmark_schemas.errors import EarmarkError
 
 FORMAT: Final = 1
 KEY: Final = "checkpoint"
+# The key of the changelog record with which a takeover marks its place. It is not part of the state.
+CLAIM: Final = "claim"
 
 
 class Halt(EarmarkError):

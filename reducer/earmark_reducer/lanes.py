@@ -42,7 +42,7 @@ class Lane:
         self.position = position  # The next offset to read.
         self.seen = 0  # The time of the last record read.
         self.ticks: dict[bytes, _Sent] = {}
-        self.ticked_at = 0.0
+        self.ticked_at, self.ticked_from = 0.0, position
         self.origin_ms: float | None = None  # Its broker's time when the monotonic clock read zero.
         self.largest = 0
         self.fetching = False
@@ -113,13 +113,17 @@ class Lanes:
         if lane.ticks:
             if now - lane.ticked_at < _RETICK_SECONDS:
                 return
+            if lane.position != lane.ticked_from:  # It is behind a backlog.
+                lane.ticked_at, lane.ticked_from = now, lane.position
+                return
             _log.warning(
                 "Shard %d is waiting for its tick on %s. Is a broker down, or a sender's transaction left open?",
                 self._partition,
                 lane.topic,
             )
         value = TICK + secrets.token_hex(8).encode()
-        lane.ticks[value], lane.ticked_at = _Sent(now, [other.position for other in self.all]), now
+        lane.ticks[value] = _Sent(now, [other.position for other in self.all])
+        lane.ticked_at, lane.ticked_from = now, lane.position
         try:
             self._ticker.produce(lane.topic, value, partition=self._partition, on_delivery=partial(self._sent, lane))
         except KafkaException as error:

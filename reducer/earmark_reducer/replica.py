@@ -45,6 +45,7 @@ class Replica:
         self._consumer: Consumer | None = None
         self._tidied_at = time.monotonic()
         self._commits = 0
+        self.claim: bytes | None = None  # The last that it has read.
         self._mark = _Mark(topic_id, partition, 0, time.time())
         if folder.exists() and (doubt := self._reuse(end)):
             _log.warning("Shard %d rebuilds its store from the changelog, as it %s.", partition, doubt)
@@ -89,6 +90,7 @@ class Replica:
             mark.offset = last.offset() + 1
         elif last.error().code() == KafkaError._PARTITION_EOF:
             mark.offset, mark.current_at = last.offset(), time.time()
+        self.claim = latest.get(checkpoint.CLAIM.encode(), self.claim)
         try:
             checkpoint.read_checkpoint(latest.get(checkpoint.KEY.encode()))
             changes = [(key.decode(), value) for key, value in latest.items()]

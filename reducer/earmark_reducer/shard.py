@@ -1,6 +1,7 @@
 """One shard's thread. It follows the changelog while another worker owns the shard, and serves it when told to."""
 
 import logging
+import secrets
 import shutil
 import threading
 import time
@@ -9,6 +10,7 @@ from typing import Final
 
 from confluent_kafka import KafkaException
 
+from earmark_reducer.checkpoint import CLAIM
 from earmark_reducer.engine import Engine
 from earmark_reducer.lanes import Lanes
 from earmark_reducer.owner import Owner
@@ -25,6 +27,7 @@ from earmark_schemas.topics import CHANGELOG
 # Long enough for the group to say so, if the shard has gone to another worker.
 _BACK_OFF_SECONDS: Final = 1
 _REPORT_SECONDS: Final = 5
+_CLAIM_SECONDS: Final = 3
 # A follower lets records gather for this long, as most of them replace each other.
 _FOLLOW_SECONDS: Final = 0.2
 _FEW: Final = 2000
@@ -120,6 +123,7 @@ class Shard(threading.Thread):
             # Fence, and only then restore: what the changelog holds after that is final.
             writer.fence(lambda: self._carry_on(assigned=True))
             replica = self._restore(assigned=True)
+            self._claim(replica, writer)
             engine = Engine(replica.store, plant.settings.cache_rows)
             offsets = plant.adopt(partition, engine.checkpoint)
             lanes = held.enter_context(closing(Lanes(plant.cluster, partition, offsets, plant.ticker)))
@@ -159,6 +163,20 @@ class Shard(threading.Thread):
         if count > _FEW:
             _log.info("Shard %d restored %d records in %.2f s.", partition, count, time.monotonic() - started)
         return replica
+
+    def _claim(self, replica: Replica, writer: Transactions) -> None:
+        """Prove the restore by writing to the changelog and reading that back.
+
+        A leader that has been cut off and replaced can give an old high watermark. And if ours is the last claim, no
+        part of a rival's commit has been read.
+        """
+        claim, deadline = secrets.token_bytes(16), time.monotonic() + _CLAIM_SECONDS
+        writer.commit([(self._plant.cluster.topic(CHANGELOG), claim, CLAIM, None)])
+        while replica.claim != claim:
+            self._carry_on(assigned=True)
+            replica.follow(0.1)
+            if time.monotonic() > deadline:
+                raise Unreachable("its claim did not come back, so another worker may have taken over")
 
     def _carry_on(self, assigned: bool) -> None:
         self.alive_at = time.monotonic()

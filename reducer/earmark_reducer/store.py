@@ -24,7 +24,7 @@ from rocksdict import (
 
 from earmark_reducer import checkpoint
 from earmark_reducer.ledger.indexes import Timer, is_listed, memberships, timer_of
-from earmark_reducer.ledger.rows import ATTEMPT, SUSPENSION, Row, Suspension
+from earmark_reducer.ledger.rows import ATTEMPT, KINDS, Row
 from earmark_reducer.ledger.state import Change, Reindex, decode_row
 from earmark_schemas.errors import EarmarkError
 
@@ -125,9 +125,10 @@ class Store:
         for key, value in changes:
             if value is None:
                 batch.delete(key.encode())
-                if key[0] == SUSPENSION:
-                    _index(batch, key, Suspension(), False, is_new=False)
-            else:
+                if key[0] in KINDS and (old := self.row(key)) is not None:
+                    (row := decode_row(old)).due = 0
+                    _index(batch, key, row, False, is_new=False)
+            elif key != checkpoint.CLAIM:
                 batch.put(key.encode(), value)
                 if key != checkpoint.KEY:
                     row = decode_row(value)

@@ -86,6 +86,12 @@ def test_a_restore_waits_for_what_is_committed_beyond_an_open_transaction(cluste
     assert rows_in(tmp_path) == ["beyond"]
 
 
+def test_a_restore_is_whole_even_if_a_stale_leader_gives_an_old_end(cluster, tmp_path, monkeypatch):
+    write(cluster, writer(cluster, "old"), "a").commit_transaction()
+    monkeypatch.setattr(Plant, "changelog_end", lambda *_: 0)
+    assert restored(cluster, tmp_path) == ["a"]
+
+
 @pytest.mark.parametrize(
     "change",
     [{}, {"offset": 10**6}, {"topic_id": "other"}, {"partition": 1}, {"current_at": time.time() - 13 * 3600}],

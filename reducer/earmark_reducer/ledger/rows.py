@@ -40,11 +40,8 @@ class Record(Struct, array_like=True, gc=False):
     pass
 
 
-class Balance(Record, omit_defaults=True):
-    """One resource over a subtree. What is used, and is not actual, reserved or protected, is committed.
-
-    The fields that most budgets leave at their defaults come last, where they take no space.
-    """
+class Balance(Record):
+    """One resource over a subtree. What is used, and is not actual, reserved or protected, is committed."""
 
     used: int = 0
     actual: int = 0
