@@ -24,6 +24,7 @@ PARTS = {
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", default=["peers"], help=f"peers by default, or any of: {', '.join(PARTS)}")
 parser.add_argument("--attempts", type=int, help="the size of the job, if not each part's own")
+parser.add_argument("--rounds", type=int, default=3, help="of peers and cliffs")
 parser.add_argument("--brokers", type=int, choices=[1, 3], default=1)
 parser.add_argument("--only", nargs="+", metavar="ROW", help="only the rows whose names start so")
 options = parser.parse_args()

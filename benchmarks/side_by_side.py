@@ -1,8 +1,10 @@
 """Throughput and grant latency through the topics, for Earmark and the baselines."""
 
 import itertools
+import sys
 import time
 from pathlib import Path
+from statistics import median
 
 from benchmarks.contenders import contender
 from benchmarks.measures import chosen, cpu_seconds, header, latency, megabytes, percentiles, row
@@ -13,14 +15,33 @@ LATENCY_SECONDS = 5
 
 
 def peers(options):
+    """The contenders take turns, as a machine's speed drifts, and each cell is the median of the rounds."""
+    warm_up(options)
+    rounds = chosen(options, {name: [] for name in ("earmark", "streams:1", "bare", "quix:100")})
+    for _ in range(options.rounds):
+        for name, results in rounds.items():
+            with contender(options, name) as (client, running):
+                loaded = preload(client, options.attempts or 100_000)
+                with running as process:
+                    drained = drain(client, process, *loaded)
+                    waits = [wait for waiting in (1, 50) for wait in percentiles(closed_loop(client, waiting))]
+                    results.append([*drained, *waits, idle_share(process) if not results else results[0][-1]])
+            print(name, *(f"{value:.3g}" for value in results[-1]), file=sys.stderr)
     header("", "Commands per CPU-second", "Grant p50 / p99 ms, 1 waiting", "50 waiting", "Resident MB", "Idle CPU")
-    for name in chosen(options, dict.fromkeys(["earmark", "streams:1", "streams:100", "bare", "quix:100"])):
-        with contender(options, name) as (client, running):
-            loaded = preload(client, options.attempts or 200_000)
-            with running as process:
-                rate, resident = drain(client, process, *loaded)
-                waits = [latency(closed_loop(client, waiting)) for waiting in (1, 50)]
-                row(name, f"{rate:,.0f}", *waits, resident, f"{idle_share(process):.1%}")
+    for name, results in rounds.items():
+        rate, resident, *waits, idle = map(median, zip(*results, strict=True))
+        pairs = (f"{p50:.1f} / {p99:.1f}" for p50, p99 in (waits[:2], waits[2:]))
+        row(name, f"{rate:,.0f}", *pairs, f"{resident:.0f}", f"{idle:.1%}")
+
+
+def warm_up(options):
+    """Or the first contender would wait for the broker's compiler."""
+    with contender(options, "bare") as (client, running):
+        loaded = preload(client, 2000)
+        with running as process:
+            drain(client, process, *loaded)
+            for _ in range(5):
+                closed_loop(client, 1)
 
 
 def cliffs(options):
@@ -34,14 +55,18 @@ def cliffs(options):
         "Every commitment refused": (Workload(refused=True), []),
     }
     header("Earmark with", "Commands per CPU-second", "Against the first row", "Resident MB")
+    rounds = {name: [] for name in chosen(options, cases)}
+    for _ in range(options.rounds):
+        for name, results in rounds.items():
+            with contender(options, "earmark", *cases[name]) as (client, running):
+                loaded = preload(client, attempts)
+                with running as process:
+                    results.append(drain(client, process, *loaded))
     first = None
-    for name, (workload, extra) in chosen(options, cases).items():
-        with contender(options, "earmark", workload, extra) as (client, running):
-            loaded = preload(client, attempts)
-            with running as process:
-                rate, resident = drain(client, process, *loaded)
+    for name, results in rounds.items():
+        rate, resident = map(median, zip(*results, strict=True))
         first = first or rate
-        row(name, f"{rate:,.0f}", f"{rate / first:.2f}", resident)
+        row(name, f"{rate:,.0f}", f"{rate / first:.2f}", f"{resident:.0f}")
 
 
 def load(options):
@@ -49,6 +74,7 @@ def load(options):
 
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
+    warm_up(options)
     header("", "Commands a second", "Grant p50 / p99 ms")
     for name in chosen(options, dict.fromkeys(["earmark", "streams:1", "bare"])):
         points = {}
@@ -56,7 +82,7 @@ def load(options):
             loaded = preload(client, 30_000)
             with running as process:
                 drain(client, process, *loaded)
-                for rate in 250, 500, 1000, 2000, 4000, 6000, 8000, 12_000, 16_000, 24_000:
+                for rate in 250, 1000, 2000, 4000, 6000, 8000, 12_000, 16_000:
                     points[rate] = percentiles(seconds := open_loop(client, rate))
                     row(name, f"{rate:,}", latency(seconds))
                     if points[rate][0] > 300:
