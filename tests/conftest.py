@@ -15,6 +15,15 @@ from earmark_schemas.connection import Cluster
 from tests.brokers import docker_answers, kafka_container
 from tests.workers import Worker
 
+# Short-lived brokers would spend most of a small machine on the optimising compiler.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest first, so that no process is left to run one of them alone at the end."""
+    slowest = "tests/faults/", "tests/compose/", "tests/producers/test_trace", "tests/cli/test_kafka"
+    items.sort(key=lambda item: not item.nodeid.startswith(slowest))
+
 
 def require_launcher(context=""):
     try:

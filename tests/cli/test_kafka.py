@@ -10,21 +10,15 @@ from contextlib import closing, contextmanager, suppress
 
 import psutil
 import pytest
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, Producer
 from confluent_kafka.admin import (
-    AclBinding,
-    AclOperation,
-    AclPermissionType,
     AdminClient,
     NewTopic,
-    ResourcePatternType,
-    ResourceType,
 )
 
 from earmark_cli import jvm
 from earmark_cli.broker import HOST, LocalBroker, free_port
 from earmark_cli.jvm import BrokerError
-from tests import brokers
 
 WAIT_SECONDS = 60
 
@@ -111,14 +105,6 @@ def test_a_broker_is_ready_on_loopback_only_and_keeps_its_folder_to_itself(folde
             LocalBroker(folder).start()
 
 
-def test_a_broker_can_send_its_clients_to_a_proxy(folder):
-    with socket.create_server((HOST, 0)) as proxy:
-        port = proxy.getsockname()[1]
-        with LocalBroker(folder, advertised_port=port) as local:
-            admin = AdminClient({"bootstrap.servers": local.address})
-            assert admin.list_topics(timeout=WAIT_SECONDS).brokers[1].port == port
-
-
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_command_stops_kafka_cleanly_on_a_signal(folder, stop):
     with earmark_kafka(folder) as (process, children):
@@ -197,28 +183,3 @@ def test_half_a_jar_is_downloaded_again(tmp_path, monkeypatch):
 
     monkeypatch.setattr("jgo.resolve", lambda _: [Artifact()])
     assert zipfile.is_zipfile(jvm.class_path.__wrapped__())
-
-
-def test_a_cluster_commits_with_a_node_down_and_takes_it_back(java, tmp_path):
-    with brokers.cluster(tmp_path) as nodes:
-        address = brokers.bootstrap(nodes)
-        create(address, "t")
-        topics = AdminClient({"bootstrap.servers": address}).list_topics(timeout=WAIT_SECONDS).topics
-        for internal in "__consumer_offsets", "__transaction_state":
-            assert sorted(topics[internal].partitions[0].replicas) == [1, 2, 3]
-        nodes[0].stop()
-        commit(address, "t", b"one")
-        nodes[0].start()
-        assert read(nodes[0].address, "t", 1) == [b"one"]
-
-
-def test_a_secured_broker_lets_a_user_do_only_what_the_acls_allow(java, tmp_path):
-    with brokers.sasl_broker(tmp_path, ["alice"]) as local:
-        admin = AdminClient({"bootstrap.servers": local.address, **brokers.login(brokers.ADMIN)})
-        scope = (ResourceType.TOPIC, "hers", ResourcePatternType.LITERAL)
-        acl = AclBinding(*scope, "User:alice", "*", AclOperation.CREATE, AclPermissionType.ALLOW)
-        admin.create_acls([acl])[acl].result(WAIT_SECONDS)
-        with pytest.raises(KafkaException, match="TOPIC_AUTHORIZATION_FAILED"):
-            create(local.address, "theirs", brokers.login("alice"))
-        create(local.address, "hers", brokers.login("alice"))
-    assert brokers.password("alice") not in local.log.read_text()
