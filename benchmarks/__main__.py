@@ -37,6 +37,8 @@ with ExitStack() as stack:
         options.servers = brokers.bootstrap(stack.enter_context(brokers.cluster(options.folder)))
     elif options.parts != ["scaling"]:
         options.servers = stack.enter_context(LocalBroker(options.folder / "kafka")).address
+    if set(options.parts) & {"peers", "load", "sdk", "fleet"}:
+        side_by_side.warm_up(options)
     for part in options.parts:
         PARTS[part](options)
         print()

@@ -16,7 +16,6 @@ LATENCY_SECONDS = 5
 
 def peers(options):
     """The contenders take turns, as a machine's speed drifts, and each cell is the median of the rounds."""
-    warm_up(options)
     rounds = chosen(options, {name: [] for name in ("earmark", "streams:1", "bare", "quix:100")})
     for _ in range(options.rounds):
         for name, results in rounds.items():
@@ -40,7 +39,7 @@ def warm_up(options):
         loaded = preload(client, 2000)
         with running as process:
             drain(client, process, *loaded)
-            for _ in range(5):
+            for _ in range(6):
                 closed_loop(client, 1)
 
 
@@ -74,7 +73,6 @@ def load(options):
 
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
-    warm_up(options)
     header("", "Commands a second", "Grant p50 / p99 ms")
     for name in chosen(options, dict.fromkeys(["earmark", "streams:1", "bare"])):
         points = {}

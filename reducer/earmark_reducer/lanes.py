@@ -21,7 +21,6 @@ from earmark_schemas.topics import INPUTS, TICK, is_tick
 # How far a record may run ahead of the other inputs, when no deadline lies between.
 SLACK_MS: Final = 1000
 _RETICK_SECONDS: Final = 5
-_READ_AT_ONCE: Final = 8000
 _MOST_WAITING_BYTES: Final = 8 << 20
 _RECORD_OVERHEAD: Final = 300
 
@@ -60,13 +59,13 @@ class Lanes:
         self._partition = partition
         self._ticker = ticker
         self._refusal: Halt | None = None
-        self._consumer = cluster.consumer({"group.id": cluster.topic("reducer")})
+        self._consumer = cluster.consumer({"group.id": cluster.topic("reducer"), "queued.max.messages.kbytes": 2048})
         self._throttle()
 
     def close(self) -> None:
         self._consumer.close()
 
-    def read(self, timeout_seconds: float) -> None:
+    def read(self, timeout_seconds: float, most: int) -> None:
         if self._refusal:
             raise self._refusal
         self._throttle()
@@ -75,7 +74,7 @@ class Lanes:
             return
         by_topic = self._by_topic
         message: Any
-        for message in first, *self._consumer.consume(_READ_AT_ONCE, 0):
+        for message in first, *self._consumer.consume(most, 0):
             if message.error() is not None:
                 self._fail(message)
                 continue
@@ -92,6 +91,9 @@ class Lanes:
                 lane.records.append((lane.seen, message))
                 if len(message) > lane.largest:
                     lane.largest = len(message)
+
+    def waiting(self) -> int:
+        return sum([len(lane.records) for lane in self.all])
 
     def horizon(self) -> int:
         """Every record stamped before this has been applied."""

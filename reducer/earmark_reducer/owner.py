@@ -19,6 +19,7 @@ _MOST_BYTES: Final = 4 << 20
 # A batch writes each budget once, so longer ones clear a backlog sooner. They are allowed once it is this old anyway.
 _MOST_SECONDS: Final = 0.1
 _MOST_BACKLOG_SECONDS: Final = 0.6
+_FEW: Final = 1000
 _STRIDE: Final = 32  # Steps between looks at the other two limits.
 _WAIT_SECONDS: Final = 0.5
 # Keeps an idle shard's periods, retention and offsets moving.
@@ -48,11 +49,20 @@ class Owner:
             now = lanes.now()
             if timer := urgent.first(now):
                 lanes.reach(timer[0])
-            lanes.read(_WAIT_SECONDS if timer else min(_WAIT_SECONDS, (urgent.quiet_until - now) / 1000))
+            lanes.read(_WAIT_SECONDS if timer else min(_WAIT_SECONDS, (urgent.quiet_until - now) / 1000), _FEW)
             # Early, so that steady traffic never waits for a tick.
             lanes.reach(max([lane.records[-1][0] for lane in lanes.all if lane.records], default=0) - SLACK_MS // 2)
-        elif sum([len(lane.records) for lane in lanes.all]) < _MOST_STEPS:
-            lanes.read(0)
+        is_behind = not 0 <= lanes.now() - lanes.horizon() < 2 * SLACK_MS
+        if not is_behind or not (self._is_full or lanes.waiting() > _FEW // 2):
+            return self._serve(_MOST_SECONDS)
+        with self._plant.long_batches:
+            if lanes.waiting() < _MOST_STEPS:
+                lanes.read(0, _MOST_STEPS)
+            return self._serve(_MOST_BACKLOG_SECONDS)
+
+    def _serve(self, most_seconds: float) -> bool:
+        lanes = self._lanes
+        self._steps, self._is_full, self._stop_at = 0, False, time.monotonic() + most_seconds
         self._reduce()
         chores_are_due = time.monotonic() > self._chores_at
         offsets = {lane.name: lane.next_offset for lane in lanes.all}
@@ -86,9 +96,6 @@ class Owner:
 
     def _reduce(self) -> None:
         lanes = self._lanes
-        is_behind = not 0 <= lanes.now() - lanes.horizon() < 2 * SLACK_MS
-        self._stop_at = time.monotonic() + (_MOST_BACKLOG_SECONDS if is_behind else _MOST_SECONDS)
-        self._steps, self._is_full = 0, False
         try:
             while waiting := [(lane.records[0][0], rank) for rank, lane in enumerate(lanes.all) if lane.records]:
                 waiting.sort()

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Semaphore
 
 from earmark_reducer.checkpoint import Checkpoint, Halt
 from earmark_reducer.ledger import State
@@ -36,6 +37,8 @@ class Plant:
         self.ticker = cluster.producer(
             {"enable.idempotence": False, "linger.ms": 0, "message.timeout.ms": 5000, "retry.backoff.ms": 20}
         )
+        # Long batches take turns, one reducing while one commits, so that memory does not grow with the shards.
+        self.long_batches = Semaphore(2)
         self._cached = [0] * self.layout.partitions
         # Fixed now, so that an option left in place by mistake does not accept a later gap unseen.
         self._accepted = {
@@ -49,8 +52,9 @@ class Plant:
         cached, most = self._cached, self.settings.cache_rows
         cached[partition] = state.cached if state else 0
         if state and sum(cached) > most and cached[partition] * len(cached) > most:
-            state.forget()
-            cached[partition] = 0
+            # Budgets are used again and again, and an attempt once more. So they stay if that leaves enough room.
+            state.forget(keep=(most - sum(cached) + cached[partition]) // 2)
+            cached[partition] = state.cached
 
     def changelog_end(self, partition: int) -> int:
         # In this order, since a commit that adds to the ledger has reached the changelog by the time it is marked.

@@ -194,7 +194,7 @@ def _options() -> Options:
     options = Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(table)
-    options.set_write_buffer_size(16 * _MEGABYTE)
+    options.set_write_buffer_size(8 * _MEGABYTE)
     options.set_max_write_buffer_number(3)
     options.set_target_file_size_base(16 * _MEGABYTE)
     options.set_compression_type(DBCompressionType.lz4())

@@ -20,7 +20,7 @@ STEADY: Final = {
     *("execution", "accounting", "max_tokens", "resource", "period", "status", "was", "lender"),
     *("limit", "holds_may_clear", "retry_at"),
 }
-_STEADY_BYTES: Final = 4 << 20
+_STEADY_BYTES: Final = 2 << 20
 _RECENT_BYTES: Final = 4096
 _OPTIONS: Final[dict[str, bool]] = {}
 _pack: Final = msgspec.msgpack.Encoder().encode

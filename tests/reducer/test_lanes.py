@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from contextlib import closing
+from threading import Semaphore
 from types import SimpleNamespace
 
 import pytest
@@ -45,6 +46,7 @@ class Brokers:
         engine = Engine(store)
         engine.checkpoint.partitions = 1
         plant = SimpleNamespace(cluster=self, codec=Codec(), settings=Settings(store.folder), share_cache=self.ignore)
+        plant.long_batches = Semaphore()
         replica = SimpleNamespace(write=lambda changes, reindex: store.write(changes, reindex, {}))
         lanes = Lanes(self, 0, dict(self.ends), self)
         self.owner = Owner(plant, Stats(0).for_shards(1)[0], replica, engine, lanes, self)

@@ -40,9 +40,9 @@ def test_the_codec_writes_what_plain_avro_writes():
 
 
 def test_remembered_fields_are_neither_shared_nor_kept_without_bound():
-    writer, labelled = Codec(), [Reserve(**RESERVE | {"node_id": f"{n:0500}"}) for n in range(3000)]
+    writer, labelled = Codec(), [Reserve(**RESERVE | {"node_id": f"{n:0500}"}) for n in range(9000)]
     assert [writer.decode(writer.encode(message)) for message in labelled] == labelled
-    assert len(writer._writers[Reserve][1]._tails) < 3000
+    assert len(writer._writers[Reserve][1]._tails) < 9000
 
 
 @pytest.fixture

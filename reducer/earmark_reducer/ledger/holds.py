@@ -6,7 +6,9 @@ that pool or into it, so that drawn capacity is never counted twice.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Final
+
+from msgspec import Struct
 
 from earmark_reducer.ledger.book import Book
 from earmark_reducer.ledger.node import Node
@@ -19,7 +21,7 @@ Draws = dict[str, list[Draw]]
 _ENDED_KEPT: Final = 16
 
 
-class Source(NamedTuple):
+class Source(Struct, gc=False):
     up: int
     number: int
     pool: Pool
@@ -54,9 +56,11 @@ def plan(amounts: Amounts, pools: list[Source]) -> Draws:
     planned: Draws = {}
     for resource, need in amounts.items() if pools else ():
         draws = []
-        for up, number, pool in pools:
-            if need and (fund := pool.funds.get(resource)) and fund.unused:
-                draws.append(Draw(up, number, taken := min(need, fund.unused)))
+        for source in pools:
+            if not need:
+                break
+            if resource in source.pool.funds and (unused := source.pool.funds[resource].unused):
+                draws.append(Draw(source.up, source.number, taken := min(need, unused)))
                 need -= taken
         if draws:
             planned[resource] = [*draws, Draw(FREE, 0, need)] if need else draws
@@ -234,7 +238,10 @@ def _mark_spent(
     start = 0
     for draw in draws:
         stop = start + draw.amount
-        change = min(max(after, start), stop) - min(max(before, start), stop)
+        if start <= before <= stop and start <= after <= stop:
+            change = after - before
+        else:
+            change = min(max(after, start), stop) - min(max(before, start), stop)
         start = stop
         if change and draw.up != FREE:
             owner, pool = _pool_of(node, draw, named)

@@ -112,15 +112,18 @@ class State:
             if key[0] != HOLDER and not is_listed(row):
                 self._rows.pop(key, None)
         if self.cached > self._cache_rows:
-            self.forget()
+            self.forget(keep=self._cache_rows // 2)
         return changes, reindex
 
     @property
     def cached(self) -> int:
         return len(self._rows)
 
-    def forget(self) -> None:
-        """Empty the cache. The overlay must be empty."""
+    def forget(self, keep: int) -> None:
+        """Empty the cache, but for the budgets if there are at most so many. The overlay must be empty."""
+        if len(self._nodes) <= keep:
+            self._rows = {node.key: node.row for node in self._nodes.values()}
+            return
         for node in self._nodes.values():
             node.chain = ()  # It refers to itself, and the collector seldom runs.
         self._rows.clear()
