@@ -16,6 +16,7 @@ PARTS = {
     "scaling": scaling.scaling,
     "storms": failover.storms,
     "failover": failover.failover,
+    "memory": failover.memory,
     "sdk": interfaces.sdk,
     "fleet": interfaces.fleet,
     "cli": interfaces.cli,

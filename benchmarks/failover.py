@@ -13,11 +13,14 @@ from benchmarks.contenders import Client
 from benchmarks.measures import fresh_cluster, header, latency, row
 from benchmarks.workload import Workload, new_id
 from earmark._link import open_link
+from earmark_reducer.ledger.rows import ATTEMPT
+from earmark_reducer.store import Store
 from earmark_schemas.commands import CloseBudget, CreateBudget, PolicyChange, Query, UpdateBudget
-from earmark_schemas.topics import BUDGETS, partition_for
+from earmark_schemas.topics import BUDGETS, CHANGELOG, partition_for
 from tests.workers import Worker, eventually
 
 DAY_MS = 86_400_000
+HOME = partition_for("acme", 12)
 
 
 def failover(options):
@@ -30,7 +33,7 @@ def failover(options):
         Worker(cluster, options.folder / "two") as two,
     ):
         commits = fill(cluster, link, attempts)
-        shard = str(partition_for("acme", 12))
+        shard = str(HOME)
 
         def grant():
             assert link.ask(Workload().codec.decode(next(commits).value), timeout_seconds=600).code == "OK"
@@ -58,6 +61,35 @@ def failover(options):
         count, seconds = re.findall(rf"Shard {shard} restored (\d+) records in ([\d.]+) s", one.log.read_text())[-1]
         row("Cold restore, records a second", f"{int(count) / float(seconds):,.0f}")
         row("Peak resident MB in that restore", peak(one))
+
+
+def memory(options):
+    """Granting so many attempts would take long, so their rows are copies of a real one, put on the changelog."""
+    attempts = options.attempts or 10_000_000
+    header(f"With {attempts:,} open attempts", "")
+    with fresh_cluster(options) as cluster, open_link(cluster) as link:
+        with Worker(cluster, options.folder / "memory") as worker:
+            fill(cluster, link, 1)
+            worker.stop()
+        with closing(Store(worker.state / f"shard-{HOME}")) as store:
+            ((key, value),) = ((key, value) for key, value in store.rows() if key[0] == ATTEMPT)
+        name, producer = key[-32:], cluster.producer({"delivery.report.only.error": True, "compression.type": "lz4"})
+        for n in range(attempts):
+            copy = new_id()
+            producer.produce(
+                cluster.topic(CHANGELOG), value.replace(name.encode(), copy.encode()), key[:-32] + copy, HOME
+            )
+            if not n % 50_000:
+                producer.flush()
+        producer.flush()
+        with closing(Client(cluster, Workload())) as client:
+            client.load(client.workload.backlog(100_000))
+        try:
+            worker.start(wait=False)
+            assert link.ask(Query(id=new_id(), root_id="acme", node_id="acme"), timeout_seconds=7200).code == "OK"
+            row("Peak resident MB, restoring them and then settling 100,000 more", peak(worker))
+        finally:
+            worker.kill()
 
 
 def storms(options):
