@@ -94,7 +94,8 @@ class Shard(threading.Thread):
             _log.warning("Shard %d rebuilds its store from the changelog. %s", self._partition, error)
             self._drop_replica()
             shutil.rmtree(self._folder, ignore_errors=True)
-        except (KafkaException, Unreachable, RegistryUnavailable) as error:
+        # confluent-kafka turns a fatal error, such as being fenced, into SystemError if a log line follows it.
+        except (KafkaException, SystemError, Unreachable, RegistryUnavailable) as error:
             cause = error.args[0]
             if isinstance(error, KafkaException) and (refusal := denied(cause, "commit the reducer's transactions")):
                 raise refusal from None

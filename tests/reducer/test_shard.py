@@ -106,6 +106,18 @@ def test_only_a_sound_store_is_reused(cluster, tmp_path, change):
     assert restored(cluster, tmp_path) == (["a"] if change else ["a", "local"])
 
 
+def test_an_error_that_the_client_garbles_only_starts_the_shard_again(cluster, tmp_path, monkeypatch):
+    errors, is_sound = [SystemError("returned a result with an exception set")], Transactions.is_sound
+
+    def garbled(writer):
+        if errors:
+            raise errors.pop()
+        return is_sound(writer)
+
+    monkeypatch.setattr(Transactions, "is_sound", garbled)
+    assert (restored(cluster, tmp_path), errors) == ([], [])
+
+
 def test_a_thousand_commits_in_a_row_are_all_kept_and_a_rival_ends_them(cluster):
     def numbered(n):
         return [(cluster.topic("decisions"), b'{"type":"DECISION"}', None, [("seq", str(n))])]
