@@ -19,7 +19,7 @@ ROOTS = ("acme", "borealis", "cobalt", "dynamo", "ember", "fjord")
 TEAMS = ("red", "blue")
 WINDOW_SECONDS = 2
 _TIMEOUT_SECONDS = 2
-_MOST_JOBS = 1000  # With no bound, a slow ledger would answer only those who have given up.
+_MOST_JOBS = 2000  # With no bound, a slow ledger would answer only those who have given up.
 # How an attempt reports its cost, and how often.
 _HABITS = {"finish": 70, "observe": 6, "twice": 5, "elsewhere": 3, "tardy": 6, "silent": 5, "hang": 2, "subtask": 3}
 
