@@ -10,14 +10,14 @@ from datetime import UTC, datetime, timedelta
 import psutil
 
 from benchmarks.contenders import Client
-from benchmarks.measures import fresh_cluster, header, latency, row
+from benchmarks.measures import fresh_cluster, header, latency, row, run
 from benchmarks.workload import Workload, new_id
 from earmark._link import open_link
 from earmark_reducer.ledger.rows import ATTEMPT
 from earmark_reducer.store import Store
 from earmark_schemas.commands import CloseBudget, CreateBudget, PolicyChange, Query, UpdateBudget
 from earmark_schemas.topics import BUDGETS, CHANGELOG, partition_for
-from tests.workers import Worker, eventually
+from tests.workers import Worker, eventually, flags
 
 DAY_MS = 86_400_000
 HOME = partition_for("acme", 12)
@@ -130,6 +130,7 @@ def storms(options):
         for n in range(attempts // 10):
             made = link.submit(CreateBudget(id=new_id(), root_id="wide", node_id=f"{n}", parent_id="wide"), None, 600)
         made.result()
+        status = max(run(["status", "wide", *flags(cluster)])[0] for _ in range(3))
         storm(f"Closing {attempts // 10:,} budgets", CloseBudget(id=new_id(), root_id="wide", node_id="wide"))
         # A budget's deadline times out all its attempts in one instant, and with no window they settle in it too.
         soon, policy = datetime.now(UTC) + timedelta(seconds=0.5), PolicyChange(settlement_window_ms=0)
@@ -137,6 +138,11 @@ def storms(options):
             id=new_id(), root_id="acme", node_id="acme", authority="acme", deadline=soon, policy=policy
         )
         storm(f"{attempts:,} settlement deadlines at once", update)
+        print()
+        header("Command", "Seconds", "Peak resident MB")
+        row(f"`status` on {attempts // 10:,} budgets, the slowest of three", f"{status:.2f}", "")
+        seconds, resident = run(["report", "--by", "executor", *flags(cluster)])
+        row(f"`report` on {attempts:,} settlements", f"{seconds:.0f}", resident)
 
 
 def fill(cluster, link, attempts):

@@ -6,7 +6,6 @@ import json
 import multiprocessing
 import os
 import random
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -15,13 +14,13 @@ import psutil
 
 import earmark
 from benchmarks.contenders import Client
-from benchmarks.measures import chosen, cpu_seconds, fresh_cluster, header, latency, percentiles, row
+from benchmarks.measures import chosen, cpu_seconds, fresh_cluster, header, latency, percentiles, row, run
 from benchmarks.side_by_side import closed_loop
 from benchmarks.workload import Workload, new_id
 from earmark._link import open_link
-from earmark_schemas.commands import CreateBudget, Query
+from earmark_schemas.commands import Query
 from tests.provider import Provider
-from tests.workers import COMMAND, Worker, flags, url
+from tests.workers import Worker, flags, url
 
 SECONDS = 5
 
@@ -179,13 +178,6 @@ def cli(options):
     print()
     header("Command", "Seconds")
     row("`status --help`", f"{min(run(['status', '--help'])[0] for _ in range(5)):.2f}")
-    with served(options) as cluster, open_link(cluster) as link:
-        link.ask(CreateBudget(id=new_id(), root_id="wide", node_id="wide", limits={"MONEY": 10**12}))
-        for n in range(100_000):
-            node, parent = f"wide/{n % 100}" + f"/{n}" * (n >= 100), "wide" + f"/{n % 100}" * (n >= 100)
-            made = link.submit(CreateBudget(id=new_id(), root_id="wide", node_id=node, parent_id=parent), None, 600)
-        made.result()
-        row("`status` on 100,000 budgets", f"{max(run(['status', *flags(cluster)])[0] for _ in range(3)):.2f}")
 
 
 def write_lines(path, attempts, **more):
@@ -195,13 +187,3 @@ def write_lines(path, attempts, **more):
         for sent in itertools.chain(workload.tree(), workload.backlog(attempts)):
             print(json.dumps(json.loads(sent.value) | {"topic": sent.topic} | more), file=file)
     return path
-
-
-def run(arguments):
-    started, resident = time.perf_counter(), 0
-    with psutil.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            resident = max(resident, process.memory_info().rss >> 20)
-            time.sleep(0.01)
-    assert process.returncode == 0, arguments
-    return time.perf_counter() - started, resident

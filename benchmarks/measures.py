@@ -1,11 +1,16 @@
 """What the parts share: tables, percentiles and a process's use of the machine."""
 
 import secrets
+import subprocess
+import time
 from concurrent.futures import wait
 from contextlib import contextmanager
 
+import psutil
+
 from earmark_reducer.topics import create_topics
 from earmark_schemas.connection import Cluster
+from tests.workers import COMMAND
 
 
 def header(*columns):
@@ -46,3 +51,14 @@ def fresh_cluster(options, create=create_topics):
     yield cluster
     admin = cluster.admin()
     wait(admin.delete_topics([name for name in admin.list_topics().topics if cluster.prefix in name]).values())
+
+
+def run(arguments):
+    """An `earmark` command's seconds and peak resident megabytes."""
+    started, resident = time.perf_counter(), 0
+    with psutil.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            resident = max(resident, process.memory_info().rss >> 20)
+            time.sleep(0.01)
+    assert process.returncode == 0, arguments
+    return time.perf_counter() - started, resident
