@@ -104,11 +104,11 @@ class Harness:
         draw = random.Random(f"{self._plan.seed}/{number}")
         while True:
             for kind in draw.sample(kinds, len(kinds)):
-                pause = draw.uniform(0.2, 1)
-                while not self._over.wait(pause) and not self._is_due(kind, time.monotonic() - began):
-                    pass
-                if self._over.is_set():
+                if self._over.wait(draw.uniform(0.2, 1)):
                     return
+                # Waiting for a kind that has had its share would hold up the lane's others for good.
+                if not self._is_due(kind, time.monotonic() - began):
+                    continue
                 with self._noting(f"no recovery from {kind}"):
                     struck = time.monotonic()
                     if detail := nemesis.inject(kind, random.Random(draw.random())):
