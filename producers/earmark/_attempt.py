@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from earmark._amounts import Amount, counted
-from earmark._costs import Ticket, call_amounts, cost_of
+from earmark._costs import Ticket, cost_of
 from earmark._errors import refusal
 from earmark._flow import Block, Flow
 from earmark._keeper import log
@@ -92,7 +92,7 @@ class Attempt(Block):
             if command.model_call is None or input_tokens is None or output_tokens is None:
                 raise EarmarkError("Report `input_tokens` and `output_tokens` together, for an attempt with a `call`.")
             tokens = counted({"input_tokens": input_tokens, "output_tokens": output_tokens}, None)
-            priced = call_amounts(command.model_call, *tokens.values())
+            priced = command.model_call.amounts(*tokens.values())
             actual = {resource: n + command.amounts.get(resource, 0) for resource, n in priced.items()} | actual
             details = {**tokens, **(details or {})}
         self._cost = cost_of(actual, details, usage_id)
@@ -164,7 +164,7 @@ class Attempt(Block):
         command = self._started()
         most = {resource: amount for resource, amount in command.amounts.items() if resource not in UNOBSERVABLE}
         if call := command.model_call:
-            for resource, amount in call_amounts(call, call.max_input_tokens or 0, call.max_tokens or 0).items():
+            for resource, amount in call.amounts(call.max_input_tokens or 0, call.max_tokens or 0).items():
                 most[resource] = most.get(resource, 0) + amount
         return most
 

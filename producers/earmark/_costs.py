@@ -12,7 +12,7 @@ from earmark._session import new_id, quantities
 from earmark_schemas.commands import AttemptCostObservation, Cost, ModelCall
 from earmark_schemas.errors import EarmarkError
 from earmark_schemas.reading import checked
-from earmark_schemas.vocabulary import MAX_ATTEMPT_AMOUNT, MODEL_CALLS, MODEL_TOKENS, MONEY, UNOBSERVABLE, Amounts
+from earmark_schemas.vocabulary import MAX_ATTEMPT_AMOUNT, MONEY, UNOBSERVABLE, Amounts
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,11 +41,6 @@ def model_call(call: PricedCall, currency: str | None) -> ModelCall:
         fixed_charge=fixed_charge,
         min_tokens=call.min_tokens,
     )
-
-
-def call_amounts(call: ModelCall, input_tokens: int, output_tokens: int) -> Amounts:
-    money = -(-(input_tokens * call.input_price + output_tokens * call.output_price) // 1_000_000) + call.fixed_charge
-    return {MONEY: money, MODEL_TOKENS: input_tokens + output_tokens, MODEL_CALLS: 1}
 
 
 def cost_of(actual: Amounts, details: Mapping[str, int] | None, usage_id: str | None) -> Cost:

@@ -11,7 +11,11 @@ from earmark_schemas.vocabulary import (
     MAX_PAGE,
     MAX_RESOURCES,
     MAX_SHARES,
+    MODEL_CALLS,
+    MODEL_TOKENS,
+    MONEY,
     Amount,
+    Amounts,
     AttemptAmount,
     Corrections,
     Duration,
@@ -70,6 +74,11 @@ class ModelCall(_Strict, kw_only=True):
     output_price: Annotated[Amount, doc("MONEY per million output tokens.")]
     fixed_charge: Annotated[AttemptAmount, doc("MONEY charged whatever the size.")] = 0
     min_tokens: Annotated[AttemptAmount | None, doc("Accept a cap lowered as far as this, if that fits.")] = None
+
+    def amounts(self, input_tokens: int, output_tokens: int) -> Amounts:
+        """What a call of this size comes to, with its money rounded up."""
+        money = -(-(input_tokens * self.input_price + output_tokens * self.output_price) // 1_000_000)
+        return {MONEY: money + self.fixed_charge, MODEL_TOKENS: input_tokens + output_tokens, MODEL_CALLS: 1}
 
 
 class Quantity(Struct, forbid_unknown_fields=True, gc=False):

@@ -13,9 +13,6 @@ from earmark_schemas.vocabulary import (
     COUNTED,
     MAX_ATTEMPT_AMOUNT,
     MAX_RESOURCES,
-    MODEL_CALLS,
-    MODEL_TOKENS,
-    MONEY,
     UNOBSERVABLE,
     Amounts,
 )
@@ -72,8 +69,7 @@ def priced(command: CommitAttempt, max_tokens: int | None) -> Amounts:
     call = command.model_call
     if call is None or call.max_input_tokens is None or max_tokens is None:
         return command.amounts
-    money = -(-(call.max_input_tokens * call.input_price + max_tokens * call.output_price) // 1_000_000)
-    amounts = {MONEY: money + call.fixed_charge, MODEL_TOKENS: call.max_input_tokens + max_tokens, MODEL_CALLS: 1}
+    amounts = call.amounts(call.max_input_tokens, max_tokens)
     for resource, amount in command.amounts.items():
         amounts[resource] = amounts.get(resource, 0) + amount
     if max(amounts.values()) > MAX_ATTEMPT_AMOUNT:
