@@ -65,13 +65,14 @@ class Lanes:
     def close(self) -> None:
         self._consumer.close()
 
-    def read(self, timeout_seconds: float, most: int) -> None:
+    def read(self, timeout_seconds: float, most: int) -> bool:
+        """False if nothing came."""
         if self._refusal:
             raise self._refusal
         self._throttle()
         first = self._consumer.poll(timeout_seconds)
         if first is None:
-            return
+            return False
         by_topic = self._by_topic
         message: Any
         for message in first, *self._consumer.consume(most, 0):
@@ -91,6 +92,7 @@ class Lanes:
                 lane.records.append((lane.seen, message))
                 if len(message) > lane.largest:
                     lane.largest = len(message)
+        return True
 
     def waiting(self) -> int:
         return sum([len(lane.records) for lane in self.all])

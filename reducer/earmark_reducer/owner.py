@@ -14,11 +14,11 @@ from earmark_reducer.transactions import Output, Transactions
 from earmark_schemas.errors import EarmarkError, Unreadable
 from earmark_schemas.topics import CHANGELOG
 
-_MOST_STEPS: Final = 6000  # Records and timers in one transaction.
-_MOST_BYTES: Final = 4 << 20
+_MOST_STEPS: Final = 10_000  # Records and timers in one transaction.
+_MOST_BYTES: Final = 8 << 20
 # A batch writes each budget once, so longer ones clear a backlog sooner. They are allowed once it is this old anyway.
 _MOST_SECONDS: Final = 0.1
-_MOST_BACKLOG_SECONDS: Final = 0.6
+_MOST_BACKLOG_SECONDS: Final = 0.9
 _FEW: Final = 1000
 _STRIDE: Final = 32  # Steps between looks at the other two limits.
 _WAIT_SECONDS: Final = 0.5
@@ -49,7 +49,9 @@ class Owner:
             now = lanes.now()
             if timer := urgent.first(now):
                 lanes.reach(timer[0])
-            lanes.read(_WAIT_SECONDS if timer else min(_WAIT_SECONDS, (urgent.quiet_until - now) / 1000), _FEW)
+            wait_seconds = _WAIT_SECONDS if timer else min(_WAIT_SECONDS, (urgent.quiet_until - now) / 1000)
+            if not lanes.read(wait_seconds, _FEW) and time.monotonic() < self._chores_at:
+                return True
             # Early, so that steady traffic never waits for a tick.
             lanes.reach(max([lane.records[-1][0] for lane in lanes.all if lane.records], default=0) - SLACK_MS // 2)
         is_behind = not 0 <= lanes.now() - lanes.horizon() < 2 * SLACK_MS
@@ -73,7 +75,7 @@ class Owner:
             self._engine.checkpoint.offsets = offsets
             self._commit()
         if chores_are_due:
-            self._chores_at = time.monotonic() + 1
+            self._chores_at = time.monotonic() + (1 if self._steps else 2)
             lanes.reach(lanes.now() - _IDLE_TICK_MS)
             self._stats.survey(self._engine, lanes)
             return self._writer.is_sound()

@@ -196,6 +196,9 @@ def _options() -> Options:
     options.set_block_based_table_factory(table)
     options.set_write_buffer_size(8 * _MEGABYTE)
     options.set_max_write_buffer_number(3)
+    # Every new attempt looks for a row that is not there.
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
     options.set_target_file_size_base(16 * _MEGABYTE)
     options.set_compression_type(DBCompressionType.lz4())
     options.set_keep_log_file_num(2)

@@ -90,10 +90,7 @@ class Transactions:
         producer.begin_transaction()
         produce = producer.produce
         for topic, value, key, headers in outputs:
-            if headers:
-                produce(topic, value, key, partition, headers=headers)
-            else:
-                produce(topic, value, key, partition)
+            produce(topic, value, key, partition, None, None, 0, headers)  # A keyword would add a third to its time.
         producer.commit_transaction(_TIMEOUT_SECONDS)
         self._producers.reverse()
 

@@ -1,19 +1,23 @@
 """Messages to and from Avro, in the single-object encoding or a Schema Registry's framing."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Final, Protocol, get_args
 
 import msgspec
-from fastavro import parse_schema, schemaless_reader
+from fastavro import parse_schema
+
+# The core of `schemaless_reader`, without its set-up.
+from fastavro._read import read_record  # type: ignore[attr-defined]
 
 from earmark_schemas.commands import AnyCommand, Command
 from earmark_schemas.decisions import DECISIONS, Decision
 from earmark_schemas.errors import Unreadable
 from earmark_schemas.events import AnyEvent, Event, Rejected
-from earmark_schemas.writing import Memo, RecordWriter, split_fields
+from earmark_schemas.writing import Memo, message_writer, split_fields
 
 Message = Command | Decision | Event | Rejected
 MESSAGES: Final[dict[str, type[Message]]] = {
@@ -47,6 +51,7 @@ class _Layout:
         named: dict[str, Any] = {}
         self.head = parse_schema(self.schema | {"fields": fresh}, named)
         self.tail = parse_schema(self.schema | {"name": "Tail", "fields": steady}, named)
+        self.named = {"writer": named, "reader": {}}
         self.decoded = Memo(_MEMO_BYTES)
 
 
@@ -55,31 +60,27 @@ class Codec:
 
     def __init__(self, registry: Registry | None = None) -> None:
         self._registry = registry
-        self._writers: dict[type[Message], tuple[bytes, RecordWriter]] = {}
-        self._recent: dict[str, Memo] = {}
+        self._writers: dict[type[Message], Callable[[Message], bytes]] = {}
         self._readers: dict[bytes, _Layout] = {}
 
     def encode(self, message: Message) -> bytes:
         """This trusts the message's types. `reading.checked` checks a command that came from outside."""
-        frame, writer = self._writers.get(type(message)) or self._writer(type(message))
-        writer.write(out := bytearray(frame), message)
-        return bytes(out)
+        return (self._writers.get(type(message)) or self._writer(type(message)))(message)
 
     def decode(self, data: bytes) -> Message:
-        frame = data[:10] if data[:1] != b"\0" else data[:5]
-        layout = self._readers.get(frame) or self._reader(frame)
         source = BytesIO(data)
-        source.seek(len(frame))
+        frame = source.read(10 if data and data[0] else 5)
+        layout = self._readers.get(frame) or self._reader(frame)
         record: Any = {}
         try:
-            record = schemaless_reader(source, layout.head)
+            record = read_record(source, layout.head, layout.named)
             tail = source.read()
             steady: Any = layout.decoded.get(tail)
             if steady is None:
-                steady = schemaless_reader(source := BytesIO(tail), layout.tail)
+                steady = read_record(source := BytesIO(tail), layout.tail, layout.named)
                 if source.read(1):
                     raise ValueError
-                layout.decoded.keep(tail, steady)
+                layout.decoded.keep(tail, steady, len(tail))
         except Exception:  # fastavro fails in many ways, and its messages may quote the bytes.
             reason = f"The bytes are not one Avro {layout.message.__name__}: they are cut short, too long or damaged."
             raise Unreadable(reason, record.get("id")) from None
@@ -89,7 +90,7 @@ class Codec:
         except msgspec.ValidationError as error:
             raise Unreadable(str(error), record.get("id")) from None
 
-    def _writer(self, message: type[Message]) -> tuple[bytes, RecordWriter]:
+    def _writer(self, message: type[Message]) -> Callable[[Message], bytes]:
         file_name = f"{message.__name__}.avsc"
         schema = json.loads((FOLDER / file_name).read_bytes())
         if self._registry is None:
@@ -98,7 +99,7 @@ class Codec:
             frame = b"\0" + self._registry.id_for(schema).to_bytes(4)
         named: dict[str, Any] = {}
         parsed: Any = parse_schema(schema, named)
-        made = self._writers[message] = frame, RecordWriter(parsed, named, self._recent)
+        made = self._writers[message] = message_writer(frame, parsed, named)
         return made
 
     def _reader(self, frame: bytes) -> _Layout:

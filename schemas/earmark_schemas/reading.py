@@ -61,7 +61,9 @@ def checked(command: _C) -> _C:
 def _within_limits(command: Command, data: bytes) -> Command:
     if len(data) > MAX_ID_BYTES:  # Nothing in a shorter record can be too long.
         _check_size(data, command.id)
-        for name, text in _names(msgspec.to_builtins(command), ""):
+        # MessagePack starts any text of 256 bytes or more with this byte, and most commands have none.
+        is_in_doubt = 0xDA in msgspec.msgpack.encode(command)
+        for name, text in _names(msgspec.to_builtins(command), "") if is_in_doubt else ():
             if len(text.encode()) > MAX_ID_BYTES:
                 raise Unreadable(f"`{name}` holds an id longer than {MAX_ID_BYTES} bytes.", command.id)
     return command

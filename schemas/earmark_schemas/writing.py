@@ -1,11 +1,13 @@
 """Has fastavro write a record field by field, so that what it wrote a moment ago need not be written again.
 
-An Avro record is its fields end to end. Most of a message repeats: its budget's path and labels, its time, and the
-amounts that an event both lists and totals.
+An Avro record is its fields end to end, and a list or a map is its items in a frame. Most of a message repeats: its
+budget's path and labels, its time, and the amounts that an event both lists and totals. As with dataclasses, the
+function for each type is generated, since a loop over its fields would take longer than writing them.
 """
 
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from operator import attrgetter
+from functools import partial
 from typing import Any, Final
 
 import msgspec
@@ -21,23 +23,29 @@ STEADY: Final = {
     *("limit", "holds_may_clear", "retry_at"),
 }
 _STEADY_BYTES: Final = 2 << 20
-_RECENT_BYTES: Final = 4096
-_OPTIONS: Final[dict[str, bool]] = {}
-_pack: Final = msgspec.msgpack.Encoder().encode
+_RECENT_BYTES: Final = 8 << 10
+_AMOUNTS: Final = {"type": "map", "values": "long"}
+# Hashable, and never equal to a value that is written differently. Two times can be, when the clocks go back.
+_SIMPLE: Final = ("null", "string", "long", "boolean", "enum")
+_NONE: Final[dict[str, Any]] = {}
 
 
-class Memo(dict[bytes, Any]):
-    """Forgets everything once its keys have so many bytes."""
+class Memo:
+    """Forgets everything once it has kept so many bytes."""
+
+    __slots__ = ("_kept", "_most_bytes", "_size", "get")
 
     def __init__(self, most_bytes: int) -> None:
+        self._kept: dict[Any, Any] = {}
         self._most_bytes, self._size = most_bytes, 0
+        self.get = self._kept.get
 
-    def keep(self, key: bytes, value: Any) -> Any:
-        self._size += len(key) + 32
+    def keep(self, key: Any, value: Any, size: int) -> Any:
+        self._size += size + 32
         if self._size > self._most_bytes:
-            self.clear()
+            self._kept.clear()
             self._size = 0
-        self[key] = value
+        self._kept[key] = value
         return value
 
 
@@ -48,62 +56,101 @@ def split_fields(schema: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     return fields[:cut], fields[cut:]
 
 
-class RecordWriter:
-    """For a schema that fastavro has parsed, and the named types that it found there."""
+def message_writer(frame: bytes, schema: dict[str, Any], named: dict[str, Any]) -> Callable[[Any], bytes]:
+    """For one of our own schemas that fastavro has parsed, and the named types that it found there."""
+    source, (fresh, steady) = _Source(named), split_fields(schema)
+    tails = Memo(_STEADY_BYTES)
+    lines = [
+        f"out = bytearray({frame!r})",
+        *source.fields("message", fresh),
+        f"tail_key = pack(({''.join(f'message.{_attribute(field)}, ' for field in steady)}))",
+        f"if tail := {source.refer(tails.get)}(tail_key):",
+        "    return bytes(out) + tail",
+        "cut = len(out)",
+        *source.fields("message", steady),
+        f"{source.refer(tails)}.keep(tail_key, bytes(out[cut:]), len(tail_key))",
+        "return bytes(out)",
+    ]
+    exec(compile("\n    ".join(["def write(message):", *lines]), f"<{schema['name']} writer>", "exec"), source.scope)
+    writer: Callable[[Any], bytes] = source.scope["write"]
+    return writer
 
-    def __init__(self, schema: dict[str, Any], named: dict[str, Any], recent: dict[str, Memo]) -> None:
+
+class _Source:
+    """Gives lines of Python that add to `out`, and keeps what they refer to."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
         self._named = named
-        fresh, steady = split_fields(schema)
-        self._fields = [(_attribute(field), field["type"], self._way(field, recent)) for field in fresh]
-        self._steady = [(_attribute(field), field["type"]) for field in steady]
-        self._steady_values = attrgetter(*(name for name, _ in self._steady)) if steady else None
-        self._tails = Memo(_STEADY_BYTES)
-        self._frames: dict[int, tuple[bytes, bytes]] = {}
+        self.scope: dict[str, Any] = {"write_data": write_data, "NONE": _NONE, "pack": msgspec.msgpack.Encoder().encode}
 
-    def write(self, out: bytearray, record: Any) -> None:
-        for name, kind, way in self._fields:
-            value = getattr(record, name)
-            if way is None:
-                write_data(out, value, kind, _OPTIONS, name, _OPTIONS)
-            elif type(way) is RecordWriter:
-                way._write_list(out, value)
+    def refer(self, value: object) -> str:
+        self.scope[name := f"_{len(self.scope)}"] = value
+        return name
+
+    def fields(self, record: str, fields: list[Any]) -> Iterator[str]:
+        for field in fields:
+            value, kind = f"{record}.{_attribute(field)}", field["type"]
+            encode = partial(_encoded, kind, self._named)
+            if kind in ("string", "long"):
+                yield f"write_data(out, {value}, {kind!r}, NONE, '', NONE)"
+            elif kind == _AMOUNTS:
+                item = f"out += {self.refer(_amounts.get)}(amount) or {self.refer(_amount)}(amount)"
+                yield from self._framed(value, f"for amount in {value}.items():", [item])
+            elif field["name"] == "entries":
+                yield from self._framed(
+                    value, f"for entry in {value}:", [*self.fields("entry", kind["items"]["fields"])]
+                )
+            elif field["name"] == "lender" or self._is_simple(kind):
+                yield self._recalled(value, value, encode)
             else:
-                out += way.get(key := _pack(value)) or way.keep(key, self._encoded(value, kind))
-        if self._steady_values is not None:
-            out += self._tails.get(key := _pack(self._steady_values(record))) or self._tail(key, record)
+                yield self._recalled(value, f"pack({value})", encode)
 
-    def _way(self, field: dict[str, Any], recent: dict[str, Memo]) -> Any:
-        """None to write it every time, a memo of its recent values, or a writer for each of its items."""
-        kind = field["type"]
-        if kind in ("string", "long", "boolean"):
-            return None
-        if field["name"] == "entries":
-            return RecordWriter(kind["items"], self._named, recent)
-        return recent.setdefault(repr(kind), Memo(_RECENT_BYTES))
+    def _framed(self, items: str, loop: str, body: list[str]) -> list[str]:
+        opening = self._recalled(f"len({items})", f"len({items})", _opening)
+        return [opening, loop, *(f"    {line}" for line in body), f"out += {_frame(0)!r}"]
 
-    def _tail(self, key: bytes, record: Any) -> Any:
-        return self._tails.keep(key, b"".join([self._encoded(getattr(record, n), kind) for n, kind in self._steady]))
+    def _recalled(self, value: str, key: str, encode: Callable[[Any], bytes]) -> str:
+        recent = Memo(_RECENT_BYTES)
 
-    def _write_list(self, out: bytearray, records: list[Any]) -> None:
-        if len(records) not in self._frames:
-            # A null takes no bytes, so a list of as many nulls is what goes around the items.
-            frame = self._encoded([None] * len(records), {"type": "array", "items": "null"})
-            self._frames[len(records)] = frame[:-1], frame[-1:]
-        opening, closing = self._frames[len(records)]
-        out += opening
-        for record in records:
-            self.write(out, record)
-        out += closing
+        def remember(key: Any, value: Any) -> Any:
+            return recent.keep(key, encoded := encode(value), len(encoded))
 
-    def _encoded(self, value: Any, kind: Any) -> bytes:
-        if type(kind) is list:  # Name the branch, or fastavro would find it by trying the value against each.
-            branch = kind[value is not None]
-            name = branch if type(branch) is str else branch.get("name", branch["type"])
-            value = name, msgspec.to_builtins(value, builtin_types=(datetime,))
-        elif type(value) is not str and (type(kind) is not dict or kind.get("values") != "long"):
-            value = msgspec.to_builtins(value, builtin_types=(datetime,))
-        write_data(out := bytearray(), value, kind, self._named, "", _OPTIONS)
-        return bytes(out)
+        get, remember_as = self.refer(recent.get), self.refer(remember)
+        return f"out += {remember_as}(key, {value}) if (known := {get}(key := {key})) is None else known"
+
+    def _is_simple(self, kind: Any) -> bool:
+        if type(kind) is list:
+            return all(map(self._is_simple, kind))
+        if type(kind) is str:
+            return kind in _SIMPLE or self._is_simple(self._named[kind])
+        return kind["type"] in _SIMPLE and "logicalType" not in kind
+
+
+_amounts: Final = Memo(_RECENT_BYTES)
+
+
+def _amount(item: tuple[str, int]) -> Any:
+    write_data(out := bytearray(), item[0], "string", _NONE, "", _NONE)
+    write_data(out, item[1], "long", _NONE, "", _NONE)
+    return _amounts.keep(item, out, len(out))
+
+
+def _frame(count: int) -> bytes:
+    """A null takes no bytes, so a list of as many nulls is what goes around the items."""
+    return _encoded({"type": "array", "items": "null"}, _NONE, [None] * count)
+
+
+def _opening(count: int) -> bytes:
+    return _frame(count).removesuffix(_frame(0))
+
+
+def _encoded(kind: Any, named: dict[str, Any], value: Any) -> bytes:
+    value = msgspec.to_builtins(value, builtin_types=(datetime,))
+    if type(kind) is list:  # Name the branch, or fastavro would find it by trying the value against each.
+        branch = kind[value is not None]
+        value = branch if type(branch) is str else branch.get("name", branch["type"]), value
+    write_data(out := bytearray(), value, kind, named, "", _NONE)
+    return bytes(out)
 
 
 def _attribute(field: dict[str, Any]) -> str:

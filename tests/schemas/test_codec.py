@@ -1,14 +1,17 @@
 import json
 import shutil
+import tracemalloc
+from datetime import datetime
 from io import BytesIO
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import fastavro
 import pytest
 
 from earmark_schemas import avsc, codec, reference
 from earmark_schemas.codec import FOLDER, INDEX, Codec
-from earmark_schemas.commands import Reserve
+from earmark_schemas.commands import CreateBudget, Reserve
 from earmark_schemas.errors import Unreadable
 
 RESERVE = {"id": "7", "root_id": "R", "reservation_id": "V", "node_id": "N", "amounts": {"MONEY": 5}}
@@ -40,9 +43,21 @@ def test_the_codec_writes_what_plain_avro_writes():
 
 
 def test_remembered_fields_are_neither_shared_nor_kept_without_bound():
-    writer, labelled = Codec(), [Reserve(**RESERVE | {"node_id": f"{n:0500}"}) for n in range(9000)]
-    assert [writer.decode(writer.encode(message)) for message in labelled] == labelled
-    assert len(writer._writers[Reserve][1]._tails) < 9000
+    writer = Codec()
+    tracemalloc.start()
+    for n in range(3000):
+        message = Reserve(**RESERVE | {"node_id": f"{n:0500}", "amounts": {f"{n:05000}": n}, "root_id": "R" * 500})
+        assert writer.decode(writer.encode(message)) == message
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 8 << 20
+
+
+def test_the_two_moments_of_a_repeated_hour_are_not_confused():
+    writer, first = Codec(), datetime(2027, 10, 31, 2, 30, tzinfo=ZoneInfo("Europe/Paris"))
+    for moment in first, first.replace(fold=1):
+        read = writer.decode(writer.encode(CreateBudget(id="7", root_id="R", node_id="R", deadline=moment)))
+        assert read.deadline.timestamp() == moment.timestamp()
 
 
 @pytest.fixture

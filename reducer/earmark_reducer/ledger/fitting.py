@@ -170,7 +170,7 @@ def _check(claim: Claim) -> list[Short]:
     return shorts
 
 
-def _shorts_on(node: Node, resource: str, line: list[Balance], amount: int, draws: holds.Draws) -> list[Short]:
+def _shorts_on(node: Node, resource: str, line: tuple[Balance, ...], amount: int, draws: holds.Draws) -> list[Short]:
     shorts = []
     for up, balance in enumerate(line):
         # What is drawn from a pool at or below a budget is in that budget's `used` already.

@@ -1,6 +1,7 @@
 """Folds a budget's limits and thresholds into two numbers for each resource, and keeps them right as periods turn."""
 
 from collections.abc import Iterator
+from sys import intern
 from typing import NamedTuple
 
 from earmark_reducer.ledger.node import Node
@@ -51,7 +52,7 @@ def refold(row: Budget) -> None:
     for amounts in row.limits, *row.period_limits.values():
         for resource in amounts:
             if resource not in row.balances:
-                row.balances[resource] = Balance()
+                row.balances[intern(resource)] = Balance()
     for resource, balance in row.balances.items():
         balance.ceiling = balance.alarm = MAX_AMOUNT
         for limit in limits_on(row, resource):

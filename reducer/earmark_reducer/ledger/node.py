@@ -1,10 +1,12 @@
 """A budget in the cache, with what would otherwise be looked up for every command."""
 
+from sys import intern
+
 from earmark_reducer.ledger.rows import HOLDER, Balance, Budget, Pool, RootInfo, key_of
 from earmark_schemas.vocabulary import Purpose
 
 
-class Lines(dict[str, list[Balance]]):
+class Lines(dict[str, tuple[Balance, ...]]):
     """For each resource, its balance at a budget and at each ancestor in turn."""
 
     __slots__ = ("_budgets",)
@@ -12,10 +14,11 @@ class Lines(dict[str, list[Balance]]):
     def __init__(self, budgets: list[Budget]) -> None:
         self._budgets = budgets
 
-    def __missing__(self, resource: str) -> list[Balance]:
-        line = self[resource] = [
-            row.balances.get(resource) or row.balances.setdefault(resource, Balance()) for row in self._budgets
-        ]
+    def __missing__(self, resource: str) -> tuple[Balance, ...]:
+        resource = intern(resource)  # One copy of the name stays in the processor's cache, and thousands would not.
+        line = self[resource] = tuple(
+            [row.balances.get(resource) or row.balances.setdefault(resource, Balance()) for row in self._budgets]
+        )
         return line
 
 

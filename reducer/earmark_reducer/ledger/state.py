@@ -38,9 +38,11 @@ class State:
         self._stored = stored
         self._cache_rows = cache_rows
         self._rows: dict[str, Row] = {}
-        self._nodes: dict[tuple[str, str], Node] = {}
+        self.nodes: dict[tuple[str, str], Node] = {}
         # By the row's identity, as one key may pass to another row, and the first one's entries must still go.
         self._reindex: dict[int, Reindex] = {}
+        # The rows added since the last commit. They are sorted into lists only if one is asked for.
+        self._added: list[tuple[str, Row]] = []
         self._joined: dict[str, list[str]] = {}
         # To change a row, change it in place and put it here. None deletes it.
         self.dirty: dict[str, Row | None] = {}
@@ -55,17 +57,16 @@ class State:
         return row
 
     def node(self, root_id: str, node_id: str) -> Node | None:
-        node = self._nodes.get((root_id, node_id))
+        node = self.nodes.get((root_id, node_id))
         if node is None and type(row := self.get(key_of(HOLDER, root_id, node_id))) is Budget:
             parent = None if row.parent_id is None else self.node(root_id, row.parent_id)
-            node = self._nodes[root_id, node_id] = Node(root_id, node_id, row, parent)
+            node = self.nodes[root_id, node_id] = Node(root_id, node_id, row, parent)
         return node
 
     def add(self, key: str, row: Row) -> None:
         """Follow this with `schedule`, even for a row with no timer."""
         self._rows[key] = row
-        for listing, name in memberships(key, row):
-            self._joined.setdefault(listing, []).append(name)
+        self._added.append((key, row))
 
     def schedule(self, key: str, row: Row, due: int, urgent: bool) -> None:
         """Replace the row's timer. Call this also when a row stops being listed."""
@@ -83,13 +84,15 @@ class State:
 
     def retire(self, node: Node) -> None:
         self.delete(node.key, node.row)
-        del self._nodes[node.root_id, node.id]
+        del self.nodes[node.root_id, node.id]
 
     def members(self, listing: str, after: str = "", page: int = 100) -> Iterator[str]:
         """The names on a list, in order, those that have since left it among them."""
-        joined = self._joined.get(listing, [])
         while True:
-            joined.sort()
+            while self._added:
+                for its_listing, name in memberships(*self._added.pop()):
+                    self._joined.setdefault(its_listing, []).append(name)
+            (joined := self._joined.get(listing, [])).sort()
             start = bisect_right(joined, after)
             names = sorted({*self._stored.members(listing, after, page), *joined[start : start + page]})[:page]
             if not names:
@@ -103,6 +106,7 @@ class State:
         reindex = list(self._reindex.values())
         self.dirty.clear()
         self._reindex.clear()
+        self._added.clear()
         self._joined.clear()
         if reindex:
             self.urgent.stored()
@@ -121,13 +125,13 @@ class State:
 
     def forget(self, keep: int) -> None:
         """Empty the cache, but for the budgets if there are at most so many. The overlay must be empty."""
-        if len(self._nodes) <= keep:
-            self._rows = {node.key: node.row for node in self._nodes.values()}
+        if len(self.nodes) <= keep:
+            self._rows = {node.key: node.row for node in self.nodes.values()}
             return
-        for node in self._nodes.values():
+        for node in self.nodes.values():
             node.chain = ()  # It refers to itself, and the collector seldom runs.
         self._rows.clear()
-        self._nodes.clear()
+        self.nodes.clear()
 
     def _is_set(self, urgent: bool, timer: Timer) -> bool:
         row = self.get(timer[2])

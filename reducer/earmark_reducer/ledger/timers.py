@@ -1,7 +1,7 @@
 """Finds the next timer, holding only the nearest few in memory."""
 
 from collections.abc import Callable
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from typing import Final
 
 from earmark_reducer.ledger.indexes import Timer
@@ -19,14 +19,15 @@ class Timers:
     ) -> None:
         self._fetch = fetch
         self._is_set = is_set
-        # Holds every timer that has not been stored yet, and every stored one before the frontier.
+        # Every timer before the frontier, and those past it that have not been stored yet.
         self._heap: list[Timer] = []
+        self._far: list[Timer] = []
         self._frontier: Timer = (clock, 0, "")
         # Nothing is due before this.
         self.quiet_until = clock
 
     def add(self, timer: Timer) -> None:
-        heappush(self._heap, timer)
+        heappush(self._heap if timer < self._frontier else self._far, timer)
         if timer[0] < self.quiet_until:
             self.quiet_until = timer[0]
 
@@ -34,7 +35,7 @@ class Timers:
         """The earliest timer, if it is due by `until`."""
         heap = self._heap
         while self.quiet_until <= until:
-            if heap and heap[0] < self._frontier:
+            if heap:
                 self.quiet_until = heap[0][0]
                 if self.quiet_until <= until:
                     if self._is_set(heap[0]):
@@ -48,14 +49,15 @@ class Timers:
 
     def stored(self) -> None:
         """Every timer is in the store now, so the far ones need not be here."""
-        near = {timer for timer in self._heap if timer < self._frontier}
-        if len(near) > _MOST_IN_MEMORY:
-            self._frontier, near = min(near), set()
-        self._heap = list(near)
-        heapify(self._heap)
+        self._far.clear()
+        if len(self._heap) > _MOST_IN_MEMORY:
+            self._frontier = self._heap[0]
+            self._heap.clear()
 
     def _advance(self, before: int) -> None:
         found = self._fetch(self._frontier, before, _FETCH + 1)
         self._frontier = found.pop() if len(found) > _FETCH else (before, 0, "")
+        while self._far and self._far[0] < self._frontier:
+            found.append(heappop(self._far))
         for timer in found:
             heappush(self._heap, timer)
