@@ -23,6 +23,7 @@ SLACK_MS: Final = 1000
 _RETICK_SECONDS: Final = 5
 _MOST_WAITING_BYTES: Final = 8 << 20
 _RECORD_OVERHEAD: Final = 300
+_PREFETCH: Final = {"queued.max.messages.kbytes": 2048, "queued.min.messages": 2000}
 
 _log = logging.getLogger("earmark.reducer")
 
@@ -59,7 +60,7 @@ class Lanes:
         self._partition = partition
         self._ticker = ticker
         self._refusal: Halt | None = None
-        self._consumer = cluster.consumer({"group.id": cluster.topic("reducer"), "queued.max.messages.kbytes": 2048})
+        self._consumer = cluster.consumer({"group.id": cluster.topic("reducer"), **_PREFETCH})
         self._throttle()
 
     def close(self) -> None:

@@ -50,22 +50,28 @@ class Owner:
             if timer := urgent.first(now):
                 lanes.reach(timer[0])
             wait_seconds = _WAIT_SECONDS if timer else min(_WAIT_SECONDS, (urgent.quiet_until - now) / 1000)
-            if not lanes.read(wait_seconds, _FEW) and time.monotonic() < self._chores_at:
+            if not self._read(wait_seconds) and time.monotonic() < self._chores_at:
                 return True
-            # Early, so that steady traffic never waits for a tick.
-            lanes.reach(max([lane.records[-1][0] for lane in lanes.all if lane.records], default=0) - SLACK_MS // 2)
         is_behind = not 0 <= lanes.now() - lanes.horizon() < 2 * SLACK_MS
         if not is_behind or not (self._is_full or lanes.waiting() > _FEW // 2):
-            return self._serve(_MOST_SECONDS)
+            return self._serve(is_long=False)
         with self._plant.long_batches:
-            if lanes.waiting() < _MOST_STEPS:
-                lanes.read(0, _MOST_STEPS)
-            return self._serve(_MOST_BACKLOG_SECONDS)
+            return self._serve(is_long=True)
 
-    def _serve(self, most_seconds: float) -> bool:
+    def _read(self, wait_seconds: float) -> bool:
         lanes = self._lanes
-        self._steps, self._is_full, self._stop_at = 0, False, time.monotonic() + most_seconds
+        has_read = lanes.read(wait_seconds, _FEW)
+        # Early, so that steady traffic never waits for a tick.
+        lanes.reach(max([lane.records[-1][0] for lane in lanes.all if lane.records], default=0) - SLACK_MS // 2)
+        return has_read
+
+    def _serve(self, is_long: bool) -> bool:
+        lanes = self._lanes
+        self._stop_at = time.monotonic() + (_MOST_BACKLOG_SECONDS if is_long else _MOST_SECONDS)
+        self._steps, self._is_full = 0, False
         self._reduce()
+        while is_long and self._has_room() and not lanes.waiting() and self._read(0):
+            self._reduce()
         chores_are_due = time.monotonic() > self._chores_at
         offsets = {lane.name: lane.next_offset for lane in lanes.all}
         has_moved = chores_are_due and offsets != self._engine.checkpoint.offsets

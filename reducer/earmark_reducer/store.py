@@ -196,9 +196,10 @@ def _options() -> Options:
     options.set_block_based_table_factory(table)
     options.set_write_buffer_size(8 * _MEGABYTE)
     options.set_max_write_buffer_number(3)
-    # Every new attempt looks for a row that is not there.
-    options.set_memtable_prefix_bloom_ratio(0.02)
-    options.set_memtable_whole_key_filtering(True)
+    options.set_allow_concurrent_memtable_write(False)
+    # Keys are random, so each merge of small files rewrites the whole level below. Merge more at once, into less.
+    options.set_level_zero_file_num_compaction_trigger(8)
+    options.set_max_bytes_for_level_base(64 * _MEGABYTE)
     options.set_target_file_size_base(16 * _MEGABYTE)
     options.set_compression_type(DBCompressionType.lz4())
     options.set_keep_log_file_num(2)

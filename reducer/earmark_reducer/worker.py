@@ -1,8 +1,10 @@
 """A reducer process: its place in the consumer group, and a thread for each shard."""
 
+import ctypes
 import fcntl
 import gc
 import logging
+import platform
 import threading
 import time
 from collections.abc import Iterator
@@ -32,6 +34,7 @@ _RELEASE_SECONDS: Final = 3
 _CHECK_SECONDS: Final = 3
 _JOIN_SECONDS: Final = 10
 _STUCK_SECONDS: Final = 120
+_M_ARENA_MAX: Final = -8
 
 _log = logging.getLogger("earmark.reducer")
 
@@ -51,11 +54,9 @@ class Worker:
     def run(self) -> None:
         """Serve until stopped. Raises Halt, or another EarmarkError, if it must not go on."""
         with _locked(self._settings.state_dir):
+            _tune_memory()
             plant = Plant(self._cluster, self._settings)
             self._shards = [Shard(plant, stats) for stats in self._stats.for_shards(plant.layout.partitions)]
-            # Rows hold no cycles, so a collection would find little, and walk the whole cache to do so.
-            gc.freeze()
-            gc.set_threshold(200_000, 20, 20)
             threading.Thread(target=self._watch_topics, args=[plant], name="topics", daemon=True).start()
             try:
                 for shard in self._shards:
@@ -180,6 +181,14 @@ class Worker:
                     self._failure = Halt(str(error))
             except EarmarkError as error:
                 self._failure = error
+
+
+def _tune_memory() -> None:
+    # Rows hold no cycles, so a collection would find little, and walk the whole cache to do so.
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 20)
+    if platform.libc_ver()[0] == "glibc":  # Or each shard's thread would keep the memory of its largest batch.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 @contextmanager
