@@ -1,11 +1,13 @@
 """Starts Earmark or a baseline on topics of its own, and talks to it as a plain Kafka client."""
 
+import os
 import shutil
 import subprocess
 import sys
 import time
 from concurrent.futures import wait
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,9 +18,11 @@ from benchmarks.measures import fresh_cluster
 from benchmarks.workload import CutDown, Workload
 from earmark_reducer.topics import create_topics
 from earmark_schemas.topics import partition_for
+from tests.compiled import unpack
 from tests.workers import COMMAND, flags
 
 PEERS = Path(__file__).parent / "peers"
+compiled = cache(unpack)
 
 
 class Client:
@@ -72,13 +76,14 @@ def contender(options, name, workload=None, extra=()):
         else:
             command = [*program(kind), cluster.servers, cluster.prefix, str(folder), *setting]
         with closing(Client(cluster, workload or (Workload() if kind == "earmark" else CutDown()))) as client:
-            yield client, started(command, options.folder / "contender.log")
+            path = {"PYTHONPATH": str(compiled(options.folder / "wheel"))} if setting == ["compiled"] else {}
+            yield client, started(command, options.folder / "contender.log", os.environ | path)
     shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
-def started(command, log):
-    with log.open("w") as output, subprocess.Popen(command, cwd=PEERS, stdout=output, stderr=output) as child:
+def started(command, log, env):
+    with log.open("w") as output, subprocess.Popen(command, cwd=PEERS, env=env, stdout=output, stderr=output) as child:
         try:
             yield psutil.Process(child.pid)
         finally:

@@ -16,7 +16,7 @@ LATENCY_SECONDS = 5
 
 def peers(options):
     """The contenders take turns, as a machine's speed drifts, and each cell is the median of the rounds."""
-    rounds = chosen(options, {name: [] for name in ("earmark", "streams:1", "bare", "quix:100")})
+    rounds = chosen(options, {name: [] for name in ("bare", "earmark", "earmark:compiled", "streams:1", "quix:100")})
     for _ in range(options.rounds):
         for name, results in rounds.items():
             with contender(options, name) as (client, running):

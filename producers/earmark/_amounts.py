@@ -14,7 +14,7 @@ Amount: TypeAlias = Decimal | int | str
 AmountSpec: TypeAlias = Amount | Mapping[str, Amount]
 
 # Attempts state the same few amounts again and again.
-_parse_text = lru_cache(1024)(parse_amount)
+_parse_plain = lru_cache(1024)(parse_amount)
 
 
 def resource_named(name: str) -> str:
@@ -28,7 +28,9 @@ def counted(amounts: AmountSpec | None, currency: str | None, *, signed: bool = 
     result = {}
     for name, value in amounts.items() if isinstance(amounts, Mapping) else [(MONEY, amounts)]:
         resource = resource_named(name)
-        result[resource] = count = (_parse_text if type(value) is str else parse_amount)(resource, value, currency)
+        result[resource] = count = (_parse_plain if type(value) in (str, int) else parse_amount)(
+            resource, value, currency
+        )
         if count < 0 and not signed:
             raise EarmarkError(f"{resource} cannot be negative, as {value} is.")
     return result

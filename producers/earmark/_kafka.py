@@ -1,10 +1,11 @@
 """A link's way to a reducer on Kafka.
 
-A caller produces its own command when all that it needs is known. Otherwise the command joins a backlog, which the
-preparing thread sends in order once it has the partition count and the end of the root's `decisions` partition.
+Every command joins a backlog, which goes out in order. A caller who waits for an answer sends it, if all that it needs
+is known. Otherwise the preparing thread does, once it has the partition count and the end of the root's `decisions`.
 The listening thread owns the consumer, and completes the futures.
 """
 
+import sys
 import threading
 import time
 from collections import deque
@@ -28,11 +29,15 @@ from earmark_schemas.topics import DECISIONS, partition_for
 _MOST_WAITING: Final = 2 * MOST_POSTS
 _PRODUCER: Final = {
     "linger.ms": 0,
+    "max.in.flight": 2,  # So that a lone command goes at once, and a crowd goes in batches.
     "message.timeout.ms": 0,  # Never: a post waits out an outage.
     "queue.buffering.max.messages": _MOST_WAITING,
     "allow.auto.create.topics": False,
 }
 _POLL_SECONDS: Final = 0.05
+# A report waits this long for a request to travel with. Sent ahead, it would make that wait for a second transaction.
+_GATHER_SECONDS: Final = 0.002
+_FEW: Final = 100
 _RETRY_SECONDS: Final = 0.2
 _LOOKUP_SECONDS: Final = 2.0
 # New topics and ACLs take a moment to reach every broker.
@@ -69,15 +74,14 @@ class KafkaTransport:
         with self._lock:
             if self._closed:
                 raise closed_early()
-            if self._backlog or not self._produce(request):
-                if len(self._backlog) >= _MOST_WAITING:
-                    raise self._full()
-                self._backlog.append(request)
-                self._to_prepare.set()
+            if (waiting := len(self._backlog)) >= _MOST_WAITING:
+                raise self._full()
+            self._backlog.append(request)
             if request.deadline is not None:
                 self._listener.time(request)
-        if not self._to_listen.is_set():
-            self._to_listen.set()
+        if request.deadline is None or waiting > _FEW or self._send_backlog(_FEW) is not None:
+            _raise_flag(self._to_prepare)
+        _raise_flag(self._to_listen)
 
     def partitions(self) -> int:
         return self._partitions or Brokers(self._cluster).partitions(DECISIONS)
@@ -135,6 +139,7 @@ class KafkaTransport:
             if not self._to_prepare.wait(1) and self._brokers:
                 with self._surviving():
                     self._brokers.poll()
+            time.sleep(_GATHER_SECONDS if self._backlog else 0)
             self._to_prepare.clear()
             while (request := self._send_backlog()) is not None:
                 with self._surviving():
@@ -163,9 +168,9 @@ class KafkaTransport:
             self._trouble = error if isinstance(error, EarmarkError) else unforeseen
             time.sleep(_RETRY_SECONDS)
 
-    def _send_backlog(self) -> Request | None:
-        """Return the first request that cannot go yet."""
-        while True:
+    def _send_backlog(self, most: int = sys.maxsize) -> Request | None:
+        """Return the first request that is left."""
+        for _ in range(most):
             with self._lock:
                 if self._closed or not self._backlog:
                     return None
@@ -178,7 +183,8 @@ class KafkaTransport:
                 self._backlog.popleft()
             if failure:
                 request.fail(failure)
-            self._to_listen.set()
+            _raise_flag(self._to_listen)
+        return request
 
     def _look_up(self, request: Request) -> None:
         cluster = self._cluster
@@ -235,3 +241,8 @@ class KafkaTransport:
             f"Kafka at {self._cluster} took the command, but no reducer answered in time. Check that `earmark run` is "
             f"running with the prefix {self._cluster.prefix!r}, and keeping up. The command may still be applied."
         )
+
+
+def _raise_flag(flag: threading.Event) -> None:
+    if not flag.is_set():  # Which, unlike setting it, takes no lock.
+        flag.set()

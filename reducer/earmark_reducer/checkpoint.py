@@ -4,16 +4,12 @@ from typing import Final
 
 import msgspec
 
-from earmark_schemas.errors import EarmarkError
+from earmark_reducer.errors import Halt
 
 FORMAT: Final = 1
 KEY: Final = "checkpoint"
 # The key of the changelog record with which a takeover marks its place. It is not part of the state.
 CLAIM: Final = "claim"
-
-
-class Halt(EarmarkError):
-    """Going on would corrupt the ledger. The message gives the cause and a way out."""
 
 
 class Checkpoint(msgspec.Struct):

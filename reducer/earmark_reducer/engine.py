@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from earmark_reducer import checkpoint
+from earmark_reducer.errors import Halt
 from earmark_reducer.ledger import Ledger, State
 from earmark_reducer.ledger.rows import Budget, split_key
 from earmark_reducer.ledger.state import DEFAULT_CACHE_ROWS, Change, Reindex
@@ -12,8 +13,8 @@ from earmark_schemas.events import Event, settlement_topic
 from earmark_schemas.topics import LEDGER, OUTPUTS
 
 
-def broken(what: str, way_out: str = "") -> checkpoint.Halt:
-    return checkpoint.Halt(
+def broken(what: str, way_out: str = "") -> Halt:
+    return Halt(
         f"The ledger broke one of its own rules, and committed none of it: {what}. Please report this fault. "
         f"To go on, delete a worker's state folder so that it is rebuilt, or go back to the previous release{way_out}."
     )

@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, KafkaException, Producer, TopicPartition
 
-from earmark_reducer.checkpoint import Halt
+from earmark_reducer.errors import Halt
 from earmark_reducer.topics import denied
 from earmark_schemas.connection import Cluster
 from earmark_schemas.topics import INPUTS, TICK, is_tick

@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 from typing import IO, Final
 
 from earmark_reducer.engine import Engine
-from earmark_reducer.store import Store, StoreError
+from earmark_reducer.errors import StoreError
+from earmark_reducer.store import Store
 from earmark_schemas.codec import Codec
 from earmark_schemas.commands import Command
 from earmark_schemas.decisions import Decision

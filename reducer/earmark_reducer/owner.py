@@ -20,7 +20,7 @@ _MOST_BYTES: Final = 8 << 20
 _MOST_SECONDS: Final = 0.1
 _MOST_BACKLOG_SECONDS: Final = 0.9
 _FEW: Final = 1000
-_STRIDE: Final = 32  # Steps between looks at the other two limits.
+_STRIDE: Final = 32  # Steps between one sending, and look at the limits, and the next.
 _WAIT_SECONDS: Final = 0.5
 # Keeps an idle shard's periods, retention and offsets moving.
 _IDLE_TICK_MS: Final = 60_000
@@ -38,7 +38,7 @@ class Owner:
         self._changelog = plant.cluster.topic(CHANGELOG)
         self._is_full = False
         self._steps = 0
-        self._stop_at = self._chores_at = 0.0
+        self._chores_at = 0.0
         for lane in lanes.all:
             lanes.tick(lane)
 
@@ -66,25 +66,30 @@ class Owner:
         return has_read
 
     def _serve(self, is_long: bool) -> bool:
-        lanes = self._lanes
-        self._stop_at = time.monotonic() + (_MOST_BACKLOG_SECONDS if is_long else _MOST_SECONDS)
-        self._steps, self._is_full = 0, False
-        self._reduce()
-        while is_long and self._has_room() and not lanes.waiting() and self._read(0):
-            self._reduce()
+        lanes, writer, batch = self._lanes, self._writer, self._batch
+        stop_at = time.monotonic() + (_MOST_BACKLOG_SECONDS if is_long else _MOST_SECONDS)
+        steps, self._is_full = 0, False
+        while not self._is_full and (self._reduce() or (is_long and not lanes.waiting() and self._read(0))):
+            if batch.outputs:  # Sent now, they travel while the rest is reduced, and need not be kept.
+                if not writer.is_open and not writer.is_sound():
+                    return False
+                writer.send(batch.outputs)
+                batch.outputs.clear()
+            steps += self._steps
+            self._is_full = steps >= _MOST_STEPS or batch.size > _MOST_BYTES or time.monotonic() > stop_at
         chores_are_due = time.monotonic() > self._chores_at
         offsets = {lane.name: lane.next_offset for lane in lanes.all}
         has_moved = chores_are_due and offsets != self._engine.checkpoint.offsets
-        if self._batch.outputs or self._engine.state.dirty or has_moved:
-            if not self._writer.is_sound():
+        if writer.is_open or batch.outputs or self._engine.state.dirty or has_moved:
+            if not writer.is_sound():
                 return False
             self._engine.checkpoint.offsets = offsets
             self._commit()
         if chores_are_due:
-            self._chores_at = time.monotonic() + (1 if self._steps else 2)
+            self._chores_at = time.monotonic() + (1 if steps or self._steps else 2)
             lanes.reach(lanes.now() - _IDLE_TICK_MS)
             self._stats.survey(self._engine, lanes)
-            return self._writer.is_sound()
+            return writer.is_sound()
         return True
 
     def _commit(self) -> None:
@@ -102,8 +107,9 @@ class Owner:
         topic = self._changelog
         return [(topic, value, key, None) for key, value in changes]
 
-    def _reduce(self) -> None:
-        lanes = self._lanes
+    def _reduce(self) -> bool:
+        """Take one stride. False if it ended early, as nothing more can be applied yet."""
+        lanes, self._steps = self._lanes, 0
         try:
             while waiting := [(lane.records[0][0], rank) for rank, lane in enumerate(lanes.all) if lane.records]:
                 waiting.sort()
@@ -113,14 +119,16 @@ class Owner:
                     break
             else:
                 self._advance(lanes.horizon())
+            has_strode = self._has_strode()
             self._batch.publish()
+            return has_strode
         except EarmarkError:
             raise
         except Exception as error:
             raise broken(f"{type(error).__name__} in shard {self._stats.partition}", self._skip_hint()) from error
 
     def _run(self, lane: Lane, until: int) -> bool:
-        """Apply a lane's records up to a time. False if the batch must end first."""
+        """Apply a lane's records up to a time. False if the stride must end first."""
         records, apply, advance, urgent = (
             lane.records,
             self._batch.apply,
@@ -142,7 +150,7 @@ class Owner:
                 apply(topic, stamp, message)
             records.popleft()
             self._steps += 1
-            if not self._steps % _STRIDE and not self._has_room():
+            if self._steps >= _STRIDE:
                 return False
         return True
 
@@ -160,14 +168,12 @@ class Owner:
     def _advance(self, to: int) -> bool:
         while not self._ledger.advance(to):
             self._steps += 1
-            if (not self._steps % _STRIDE or len(self._ledger.events) > _STRIDE) and not self._has_room():
+            if self._has_strode():
                 return False
         return True
 
-    def _has_room(self) -> bool:
-        self._batch.publish()
-        self._is_full = self._steps >= _MOST_STEPS or self._batch.size > _MOST_BYTES or time.monotonic() > self._stop_at
-        return not self._is_full
+    def _has_strode(self) -> bool:
+        return self._steps >= _STRIDE or len(self._ledger.events) > 2 * _STRIDE
 
     def _skip_hint(self) -> str:
         waiting = [lane for lane in self._lanes.all if lane.records]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Semaphore
 
-from earmark_reducer.checkpoint import Checkpoint, Halt
+from earmark_reducer.checkpoint import Checkpoint
+from earmark_reducer.errors import Halt
 from earmark_reducer.ledger import State
 from earmark_reducer.ledger.state import DEFAULT_CACHE_ROWS
 from earmark_reducer.topics import Admin

@@ -10,9 +10,9 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from earmark_reducer import checkpoint
-from earmark_reducer.checkpoint import Halt
+from earmark_reducer.errors import Halt, StoreError
 from earmark_reducer.ledger.state import Change, Reindex
-from earmark_reducer.store import Store, StoreError
+from earmark_reducer.store import Store
 from earmark_reducer.topics import TOMBSTONE_MS, denied
 from earmark_schemas.connection import Cluster
 from earmark_schemas.topics import CHANGELOG

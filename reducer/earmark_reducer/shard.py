@@ -12,12 +12,12 @@ from confluent_kafka import KafkaException
 
 from earmark_reducer.checkpoint import CLAIM
 from earmark_reducer.engine import Engine
+from earmark_reducer.errors import StoreError
 from earmark_reducer.lanes import Lanes
 from earmark_reducer.owner import Owner
 from earmark_reducer.plant import Plant
 from earmark_reducer.replica import Replica, Untrusted
 from earmark_reducer.stats import ShardStats
-from earmark_reducer.store import StoreError
 from earmark_reducer.topics import Unreachable, denied
 from earmark_reducer.transactions import Transactions
 from earmark_schemas.errors import EarmarkError

@@ -23,21 +23,15 @@ from rocksdict import (
 )
 
 from earmark_reducer import checkpoint
+from earmark_reducer.errors import StoreError
 from earmark_reducer.ledger.indexes import Timer, is_listed, memberships, timer_of
 from earmark_reducer.ledger.rows import ATTEMPT, KINDS, Row
 from earmark_reducer.ledger.state import Change, Reindex, decode_row
-from earmark_schemas.errors import EarmarkError
 
 _TIMER: Final = Struct(">cQB")
 _TIMERS: Final = (b"T", b"U")  # Lazy, and urgent.
 _MEMBER: Final = "L"
 _MEGABYTE: Final = 1 << 20
-
-
-class StoreError(EarmarkError):
-    def __init__(self, folder: Path, cause: Exception) -> None:
-        super().__init__(f"The store in {folder} failed: {cause}")
-        self.is_damage = "Corruption" in str(cause) or "No such file" in str(cause)
 
 
 class Store:

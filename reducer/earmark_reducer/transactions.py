@@ -45,6 +45,7 @@ class Transactions:
     """After any exception, close it and take the shard over again."""
 
     def __init__(self, cluster: Cluster, partition: int) -> None:
+        self.is_open = False
         self._partition = partition
         self._topics = [cluster.topic(name) for name in (CHANGELOG, *OUTPUTS)]
         self._listener = _Listener()
@@ -85,13 +86,19 @@ class Transactions:
             producer.poll(0)
         return not self._listener.heard
 
-    def commit(self, outputs: list[Output]) -> None:
+    def send(self, outputs: list[Output]) -> None:
         producer, partition = self._producers[0], self._partition
-        producer.begin_transaction()
+        if not self.is_open:
+            producer.begin_transaction()
+            self.is_open = True
         produce = producer.produce
         for topic, value, key, headers in outputs:
             produce(topic, value, key, partition, None, None, 0, headers)  # A keyword would add a third to its time.
-        producer.commit_transaction(_TIMEOUT_SECONDS)
+
+    def commit(self, outputs: list[Output]) -> None:
+        self.send(outputs)
+        self._producers[0].commit_transaction(_TIMEOUT_SECONDS)
+        self.is_open = False
         self._producers.reverse()
 
 

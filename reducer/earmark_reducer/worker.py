@@ -14,7 +14,7 @@ from typing import Final
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 
-from earmark_reducer.checkpoint import Halt
+from earmark_reducer.errors import Halt
 from earmark_reducer.plant import Plant, Settings
 from earmark_reducer.shard import Shard
 from earmark_reducer.stats import Stats

@@ -43,7 +43,8 @@ class Executor:
                 self.commands += 2  # A commit and a finish.
                 jobs.add(job := asyncio.create_task(self._job(self._random.choice(teams))))
                 job.add_done_callback(lambda job: (jobs.remove(job), job.result()))
-            progress.write_text(str(self.commands))
+            (draft := progress.with_suffix(".new")).write_text(str(self.commands))
+            draft.replace(progress)
             await asyncio.sleep(0.05)
         await asyncio.gather(*jobs)
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from earmark_cli.broker import free_port
-from earmark_reducer.store import StoreError
+from earmark_reducer.errors import StoreError
 from earmark_reducer.topics import create_topics
 from earmark_schemas.connection import Cluster
 from tests import brokers
@@ -84,7 +84,7 @@ class Harness:
         plan, began = self._plan, time.monotonic()
         lanes = [kinds for lane in LANES if (kinds := [kind for kind in lane if kind in plan.kinds])]
         threads = [
-            threading.Thread(target=self._lane, args=[nemesis, kinds, number, began], daemon=True)
+            threading.Thread(target=self._lane, args=[nemesis, load, kinds, number, began], daemon=True)
             for number, kinds in enumerate(lanes)
         ]
         for thread in threads:
@@ -100,14 +100,14 @@ class Harness:
         for thread in threads:
             thread.join()
 
-    def _lane(self, nemesis, kinds, number, began):
+    def _lane(self, nemesis, load, kinds, number, began):
         draw = random.Random(f"{self._plan.seed}/{number}")
         while True:
             for kind in draw.sample(kinds, len(kinds)):
                 if self._over.wait(draw.uniform(0.2, 1)):
                     return
                 # Waiting for a kind that has had its share would hold up the lane's others for good.
-                if not self._is_due(kind, time.monotonic() - began):
+                if not self._is_due(kind, time.monotonic() - began, load.commands()):
                     continue
                 with self._noting(f"no recovery from {kind}"):
                     struck = time.monotonic()
@@ -115,10 +115,10 @@ class Harness:
                         self.faults[kind][detail] += 1
                         self._say(f"{kind}: {detail}, mended in {time.monotonic() - struck:.1f} s")
 
-    def _is_due(self, kind, elapsed):
+    def _is_due(self, kind, elapsed, commands):
         """A stated number of faults is spread over the run, so that the ledger gets work done between them."""
         plan = self._plan
-        share = min(1, _HEAD_START * elapsed / max(1, plan.seconds, plan.commands / plan.rate))
+        share = min(1, _HEAD_START * min(elapsed / max(1, plan.seconds), (commands + 1) / (plan.commands + 1)))
         total = sum(details.total() for details in self.faults.values())
         return not plan.faults or total < share * plan.faults or self.faults[kind].total() < share * plan.each
 

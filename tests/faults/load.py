@@ -56,7 +56,7 @@ class Load:
 
     def commands(self):
         """How many the executors have sent, by their own count."""
-        return sum(int((folder / "commands").read_text() or 0) for folder in self._folders)
+        return sum(int((folder / "commands").read_text()) for folder in self._folders)
 
     def check(self):
         for process, folder in zip(self._processes, self._folders, strict=True):

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from earmark_cli.main import main
 from earmark_reducer.owner import Owner
+from earmark_reducer.replica import Replica
 from earmark_reducer.shard import Shard
-from earmark_reducer.store import Store
 from earmark_reducer.transactions import Transactions
 from earmark_schemas.connection import Cluster
 from earmark_schemas.topics import SETTLED_CONSERVATIVELY
@@ -37,7 +37,7 @@ class Rig:
         self._lock = threading.RLock()
 
     def install(self):
-        rig, make_producer, write, make_shard = self, Cluster.producer, Store.write, Shard.__init__
+        rig, make_producer, write, make_shard = self, Cluster.producer, Replica.write, Shard.__init__
         self._assign = Shard.assign
 
         def producer(cluster, settings):
@@ -52,7 +52,7 @@ class Rig:
             make_shard(made, *arguments)
             rig.assign(made, False)
 
-        Cluster.producer, Store.write, Shard.__init__ = producer, written, shard
+        Cluster.producer, Replica.write, Shard.__init__ = producer, written, shard
         Shard.assign = lambda shard, assigned: rig.assign(shard, assigned)
         threading.Thread(target=self._obey, args=[os.getppid()], daemon=True).start()
 
@@ -159,7 +159,7 @@ def _break_timers():
     def hasty(owner):
         while not owner._ledger.advance(int(time.time() * 1000)):
             pass
-        reduce(owner)
+        return reduce(owner)
 
     Owner._reduce = hasty
 

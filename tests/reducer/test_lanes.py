@@ -16,6 +16,7 @@ from earmark_reducer.plant import Settings
 from earmark_reducer.stats import Stats
 from earmark_reducer.store import Store
 from earmark_schemas.codec import Codec
+from earmark_schemas.connection import Cluster
 from earmark_schemas.topics import INPUTS
 from earmark_schemas.vocabulary import to_millis
 from tests.reducer.wire import ROOT, command, commit, create, observe, topic_of
@@ -34,7 +35,7 @@ class Record:
 
 
 class Brokers:
-    """One for each input, with its own clock. It also stands in for their clients and the transactions."""
+    """One for each input, with its own clock. It also stands in for their clients."""
 
     def __init__(self, store):
         self.now = START
@@ -45,11 +46,15 @@ class Brokers:
         self.outputs = []
         engine = Engine(store)
         engine.checkpoint.partitions = 1
-        plant = SimpleNamespace(cluster=self, codec=Codec(), settings=Settings(store.folder), share_cache=self.ignore)
+        plant = SimpleNamespace(
+            cluster=Cluster("", ""), codec=Codec(), settings=Settings(store.folder), share_cache=self.ignore
+        )
         plant.long_batches = Semaphore()
         replica = SimpleNamespace(write=lambda changes, reindex: store.write(changes, reindex, {}))
         lanes = Lanes(self, 0, dict(self.ends), self)
-        self.owner = Owner(plant, Stats(0).for_shards(1)[0], replica, engine, lanes, self)
+        keep = self.outputs.extend
+        writer = SimpleNamespace(send=keep, commit=keep, is_open=True, is_sound=lambda: True)
+        self.owner = Owner(plant, Stats(0).for_shards(1)[0], replica, engine, lanes, writer)
 
     def send(self, sent, topic=None):
         self.produce(topic or topic_of(sent), json.dumps(sent).encode(), ROOT.encode())
@@ -76,17 +81,11 @@ class Brokers:
     def consume(self, *_):
         return list(iter(lambda: self.poll(0), None))
 
-    def commit(self, outputs):
-        self.outputs += outputs
-
     def consumer(self, _):
         return self
 
     def topic(self, name):
         return name
-
-    def is_sound(self):
-        return True
 
     def get_watermark_offsets(self, *_, **__):
         return 0, 0

@@ -1,10 +1,12 @@
+import gc
 from contextlib import closing
 
 import pytest
 
-from earmark_reducer.checkpoint import FORMAT, KEY, Checkpoint, Halt
+from earmark_reducer.checkpoint import FORMAT, KEY, Checkpoint
 from earmark_reducer.engine import Engine
-from earmark_reducer.store import Store, StoreError
+from earmark_reducer.errors import Halt, StoreError
+from earmark_reducer.store import Store
 from tests.reducer.ledger.rig import Rig
 from tests.stories import play
 
@@ -65,6 +67,14 @@ def test_a_store_has_one_writer(tmp_path):
     with closing(Store(tmp_path)), pytest.raises(StoreError, match=str(tmp_path)) as raised:
         Store(tmp_path)
     assert not raised.value.is_damage
+
+
+def test_its_error_can_be_collected(tmp_path):
+    """A compiled exception class would crash the interpreter here."""
+    error = StoreError(tmp_path, OSError())
+    error.cycle = error
+    del error
+    assert gc.collect()
 
 
 def test_a_state_in_a_newer_format_is_not_used(tmp_path):

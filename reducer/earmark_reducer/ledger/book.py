@@ -134,25 +134,25 @@ class Book:
                 return
         self.entries.append(Entry(node.id, status, {resource: n}, was, lender))
 
-    def emit(self, kind: type[Event], node: Node, /, **fields: Any) -> None:
-        self.record(kind, node, fields)
+    def emit(self, event: type[Event], node: Node, **fields: Any) -> None:
+        self.record(event, node, fields)
 
-    def record(self, kind: type[Event], node: Node, fields: dict[str, Any]) -> None:
+    def record(self, event: type[Event], node: Node, fields: dict[str, Any]) -> None:
         """As `emit`, for the busiest events. It adds to `fields`, since each copy of them costs a microsecond."""
         root = self.root
         root.info.events += 1
         self.state.dirty[root.key] = root.row
         fields["id"], fields["at"], fields["entries"] = f"{root.id}:{root.info.events}", self.at, self.entries
         fields["root_id"], fields["node_id"], fields["ancestor_path"] = root.id, node.id, node.path
-        self.events.append(kind(**fields))
+        self.events.append(event(**fields))
         self.entries = []
         if self.alarms:
             alarms, self.alarms = self.alarms, []
             for alarmed, resource in alarms:
                 self._emit_thresholds(alarmed, alarmed.row, resource)
 
-    def emit_for(self, command: OperatorCommand | None, kind: type[Requested], node: Node, /, **fields: Any) -> None:
-        self.emit(kind, node, actor=command and command.actor, note=command and command.note, **fields)
+    def emit_for(self, command: OperatorCommand | None, event: type[Requested], node: Node, **fields: Any) -> None:
+        self.emit(event, node, actor=command and command.actor, note=command and command.note, **fields)
 
     def _emit_thresholds(self, node: Node, row: Budget, resource: str) -> None:
         balance = row.balances[resource]

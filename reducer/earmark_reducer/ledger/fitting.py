@@ -2,8 +2,6 @@
 
 from typing import NamedTuple, NoReturn
 
-from msgspec import Struct
-
 from earmark_reducer.ledger import holds
 from earmark_reducer.ledger.book import Book, Refusal, refuse
 from earmark_reducer.ledger.indexes import by_age, soft_below
@@ -19,16 +17,23 @@ from earmark_schemas.money import format_money
 from earmark_schemas.vocabulary import MAX_AMOUNT, MONEY, Amounts, Status, from_millis
 
 
-class Claim(Struct, gc=False):
+class Claim:
     """A wish for capacity at one budget: to commit it, to spend it at once, or to add it to a pool."""
 
-    node: Node
-    amounts: Amounts
-    into: Status | Pool
-    named: Reservation | None = None
-    reason: str = ""
-    skip: int = 0
-    draws: holds.Draws = {}  # Filled in when it is checked.
+    __slots__ = ("amounts", "draws", "into", "named", "node", "reason", "skip")
+    draws: holds.Draws  # Filled in when it is checked.
+
+    def __init__(
+        self,
+        node: Node,
+        amounts: Amounts,
+        into: Status | Pool,
+        named: Reservation | None = None,
+        reason: str = "",
+        skip: int = 0,
+    ) -> None:
+        self.node, self.amounts, self.into = node, amounts, into
+        self.named, self.reason, self.skip = named, reason, skip
 
 
 class Short(NamedTuple):

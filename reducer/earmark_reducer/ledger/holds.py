@@ -8,8 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from msgspec import Struct
-
 from earmark_reducer.ledger.book import Book
 from earmark_reducer.ledger.node import Node
 from earmark_reducer.ledger.rows import FREE, NAMED, Draw, Fund, Pool, Reservation
@@ -21,10 +19,11 @@ Draws = dict[str, list[Draw]]
 _ENDED_KEPT: Final = 16
 
 
-class Source(Struct, gc=False):
-    up: int
-    number: int
-    pool: Pool
+class Source:
+    __slots__ = ("number", "pool", "up")
+
+    def __init__(self, up: int, number: int, pool: Pool) -> None:
+        self.up, self.number, self.pool = up, number, pool
 
 
 def held_as(pool: Pool) -> Held:

@@ -6,9 +6,10 @@ from typing import Final
 
 from earmark_reducer.ledger.indexes import Timer
 
-_FETCH: Final = 1000
 _LOOK_AHEAD_MS: Final = 60_000
-_MOST_IN_MEMORY: Final = 20_000
+# Not final, as tests lower them, and the compiler would fix their values.
+_FETCH = 1000
+_MOST_IN_MEMORY = 20_000
 
 
 class Timers:

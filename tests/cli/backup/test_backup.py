@@ -19,7 +19,8 @@ from earmark_cli.backup.exporting import export
 from earmark_cli.backup.importing import restore
 from earmark_cli.backup.sinks import ClusterSink, FolderSink
 from earmark_reducer import checkpoint
-from earmark_reducer.checkpoint import Checkpoint, Halt
+from earmark_reducer.checkpoint import Checkpoint
+from earmark_reducer.errors import Halt
 from earmark_reducer.local import LocalLedger, LocalReader, now_millis
 from earmark_reducer.store import Store
 from earmark_reducer.topics import Admin, create_topics
