@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Final
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
+from confluent_kafka import Consumer, Message, TopicPartition
 
 from earmark._kafka_feed import CONSUMER, STALL_SECONDS, fetch, is_end, place_of, stalled
 from earmark_reducer import checkpoint
@@ -29,7 +29,9 @@ def copy_state(admin: Admin, partition: int, store: Store, reached: Callable[[in
     """
     cluster = admin.cluster
     with closing(cluster.consumer(CONSUMER)) as consumer:
-        consumer.assign([TopicPartition(cluster.topic(CHANGELOG), partition, OFFSET_BEGINNING)])
+        # Left to find the beginning itself, the consumer would take half a second.
+        start = admin.offset(CHANGELOG, partition, first=True)
+        consumer.assign([TopicPartition(cluster.topic(CHANGELOG), partition, start)])
         commits, position = _load_commits(cluster, consumer, partition, store, reached), 0
         while True:
             asked_at, end = time.monotonic(), admin.offset(CHANGELOG, partition)

@@ -4,8 +4,11 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Final
+
+from fastavro import schemaless_writer
 
 from earmark._feed import read_topic
 from earmark._link import Target
@@ -45,12 +48,8 @@ def of_kinds(*kinds: type[Event]) -> Keep:
 
 def mentioning(text: str) -> Keep:
     """Events that have exactly this string in some field."""
-    encoded = text.encode(errors="replace")
-    # Avro puts a string's length before it, doubled, seven bits to a byte.
-    length, prefix = 2 * len(encoded), b""
-    while length > 0x7F:
-        length, prefix = length >> 7, prefix + bytes([length & 0x7F | 0x80])
-    needle = prefix + bytes([length]) + encoded
+    schemaless_writer(written := BytesIO(), "bytes", text.encode(errors="replace"))  # With its length before it.
+    needle = written.getvalue()
     return lambda value: needle in value
 
 
