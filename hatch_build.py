@@ -10,7 +10,8 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGES = "schemas/earmark_schemas", "reducer/earmark_reducer"
-COMPILED = "ledger/*.py", "batch.py", "engine.py", "store.py"
+# Never store.py: compiled code frees a variable after its last use, and a scan's bound must outlive that.
+COMPILED = "ledger/*.py", "batch.py", "engine.py"
 # mypyc drops the annotations that msgspec reads from a struct.
 INTERPRETED = "__init__.py", "rows.py"
 

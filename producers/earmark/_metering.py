@@ -18,7 +18,7 @@ from earmark._task import Task
 from earmark.llm import CallOptions, UnboundedRequest
 from earmark.llm._counts import Api
 from earmark.llm._reply import Reply, ReplyReader, is_refusal
-from earmark.llm._request import ModelRequest, WorstCase
+from earmark.llm._request import ModelRequest
 from earmark.llm._survey import api_of
 from earmark_schemas.commands import ModelCall
 from earmark_schemas.money import to_nanos
@@ -165,12 +165,11 @@ class Meter:
             raise
         return MeteredCall(attempt, request, edited)
 
-    def _fields(self, task: Task, request: ModelRequest, worst: WorstCase | None, retrying: bool) -> dict[str, Any]:
+    def _fields(self, task: Task, request: ModelRequest, worst: ModelCall | None, retrying: bool) -> dict[str, Any]:
         earlier = _last_try.get() if retrying else None
         fields = task._circumstances()
         fields["retry_of"], fields["action_id"] = earlier or (None, fields["action_id"] or f"call-{new_id()[:16]}")
         fields["executor_id"] = f"{self.session.service}/{request.provider}/{request.model}"
         fields["labels"] = {"provider": request.provider, "model": request.model}
-        if worst is not None:
-            fields["model_call"] = ModelCall(**{name: getattr(worst, name) for name in ModelCall.__struct_fields__})
+        fields["model_call"] = worst
         return fields

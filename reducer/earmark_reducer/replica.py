@@ -69,8 +69,11 @@ class Replica:
             return "is too old to have seen every deletion"
         return None
 
-    def follow(self, timeout_seconds: float) -> int:
-        """Store what has been committed since, waiting so long for any of it. Returns the number of records."""
+    def follow(self, timeout_seconds: float, in_bulk: bool = False) -> int:
+        """Store what has been committed since, waiting so long for any of it. Returns the number of records.
+
+        In bulk it is quicker, but after a crash some must be read again.
+        """
         mark, topic = self._mark, self._cluster.topic(CHANGELOG)
         if self._consumer is None:
             settings = {"group.id": self._cluster.topic("reducer"), "enable.partition.eof": True}
@@ -94,7 +97,7 @@ class Replica:
         try:
             checkpoint.read_checkpoint(latest.get(checkpoint.KEY.encode()))
             changes = [(key.decode(), value) for key, value in latest.items()]
-            self.store.load([*changes, (self._trail(), None)], self._marked())
+            self.store.load([*changes, (self._trail(), None)], self._marked(), logged=not in_bulk)
         except (msgspec.DecodeError, UnicodeError, AttributeError):
             raise Halt(
                 f"Partition {mark.partition} of {topic} has a record before offset {mark.offset} that this Earmark "

@@ -31,6 +31,7 @@ _CLAIM_SECONDS: Final = 3
 # A follower lets records gather for this long, as most of them replace each other.
 _FOLLOW_SECONDS: Final = 0.2
 _FEW: Final = 2000
+_BULK: Final = 50_000
 
 _log = logging.getLogger("earmark.reducer")
 
@@ -155,7 +156,7 @@ class Shard(threading.Thread):
         started = reported = time.monotonic()
         while replica.offset < end:
             self._carry_on(assigned)
-            count += (read := replica.follow(0.1))
+            count += (read := replica.follow(0.1, in_bulk=end - replica.offset > _BULK))
             self.stats.restored += read
             self.stats.restore_left = max(0, end - replica.offset)
             if self.alive_at - reported > _REPORT_SECONDS:

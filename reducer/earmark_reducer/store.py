@@ -39,6 +39,7 @@ class Store:
 
     def __init__(self, folder: Path, scratch: Path | None = None) -> None:
         self.folder = folder
+        self._is_unlogged = False
         access = AccessType.read_write() if scratch is None else AccessType.secondary(str(scratch))
         with self._guarded():
             self._db: Any = Rdict(str(folder), _options(), access_type=access)
@@ -113,8 +114,13 @@ class Store:
             _index(batch, key, row, is_listed(row) and key not in deleted, not was_due and key[0] == ATTEMPT)
         self._write(batch, beside, sync)
 
-    def load(self, changes: Iterable[Change], beside: Mapping[bytes, bytes], sync: bool = False) -> None:
-        """Store rows that were made elsewhere. The timers that they replace stay until `forget_timers`."""
+    def load(
+        self, changes: Iterable[Change], beside: Mapping[bytes, bytes], sync: bool = False, logged: bool = True
+    ) -> None:
+        """Store rows that were made elsewhere. The timers that they replace stay until `forget_timers`.
+
+        A crash can lose a write that is not `logged`, along with all later ones.
+        """
         batch = WriteBatch(raw_mode=True)
         for key, value in changes:
             if value is None:
@@ -127,7 +133,7 @@ class Store:
                 if key != checkpoint.KEY:
                     row = decode_row(value)
                     _index(batch, key, row, is_listed(row), is_new=False)
-        self._write(batch, beside, sync)
+        self._write(batch, beside, sync, logged)
 
     def forget_timers(self, before: int) -> None:
         """Every timer before the ledger's clock has fired or was replaced."""
@@ -135,11 +141,14 @@ class Store:
             for urgent in False, True:
                 self._db.delete_range(_TIMERS[urgent], _timer_key(urgent, (before, 0, "")))
 
-    def _write(self, batch: WriteBatch, beside: Mapping[bytes, bytes], sync: bool) -> None:
+    def _write(self, batch: WriteBatch, beside: Mapping[bytes, bytes], sync: bool, logged: bool = True) -> None:
         for key, value in beside.items():
             batch.put(key, value)
         try:
-            self._db.write(batch, _write_options(sync))
+            if logged and self._is_unlogged:  # Or a crash could keep this write, and lose earlier ones.
+                self._db.flush()
+            self._is_unlogged = not logged
+            self._db.write(batch, _write_options(sync, logged))
         except Exception as error:
             raise StoreError(self.folder, error) from None
 
@@ -168,9 +177,9 @@ def _timer_key(urgent: bool, timer: Timer) -> bytes:
 
 
 @cache
-def _write_options(sync: bool) -> WriteOptions:
-    options = WriteOptions()
-    options.sync = sync
+def _write_options(sync: bool, logged: bool) -> Any:
+    options: Any = WriteOptions()
+    options.sync, options.disable_wal = sync, not logged
     return options
 
 

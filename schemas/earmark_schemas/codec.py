@@ -17,6 +17,7 @@ from earmark_schemas.commands import AnyCommand, Command
 from earmark_schemas.decisions import DECISIONS, Decision
 from earmark_schemas.errors import Unreadable
 from earmark_schemas.events import AnyEvent, Event, Rejected
+from earmark_schemas.strictness import strict
 from earmark_schemas.writing import Memo, message_writer, split_fields
 
 Message = Command | Decision | Event | Rejected
@@ -49,9 +50,10 @@ class _Layout:
         self.message = MESSAGES[self.schema["name"]]
         fresh, steady = split_fields(self.schema)
         named: dict[str, Any] = {}
-        self.head = parse_schema(self.schema | {"fields": fresh}, named)
-        self.tail = parse_schema(self.schema | {"name": "Tail", "fields": steady}, named)
-        self.named = {"writer": named, "reader": {}}
+        head = parse_schema(self.schema | {"fields": fresh}, named)
+        tail = parse_schema(self.schema | {"name": "Tail", "fields": steady}, named)
+        self.head, self.tail = strict(head), strict(tail)
+        self.named = {"writer": {name: strict(kind) for name, kind in named.items()}, "reader": {}}
         self.decoded = Memo(_MEMO_BYTES)
 
 

@@ -1,4 +1,4 @@
-import gc
+import shutil
 from contextlib import closing
 
 import pytest
@@ -63,18 +63,19 @@ def test_ids_that_are_prefixes_of_each_other_keep_their_own_lists(tmp_path):
         play(steps, lambda line: rig.restart() or rig.apply(line))
 
 
+def test_a_crash_leaves_no_hole_between_unlogged_writes_and_a_logged_one(tmp_path):
+    with closing(Store(tmp_path / "live")) as store:
+        for name, logged in ("A", False), ("B", True), ("C", False):
+            store.load([], {name.encode(): b""}, logged=logged)
+        shutil.copytree(store.folder, tmp_path / "crashed")
+    with closing(Store(tmp_path / "crashed")) as store:
+        assert [key for key, _ in store.scan(b"A", b"D", 3)] == [b"A", b"B"]
+
+
 def test_a_store_has_one_writer(tmp_path):
     with closing(Store(tmp_path)), pytest.raises(StoreError, match=str(tmp_path)) as raised:
         Store(tmp_path)
     assert not raised.value.is_damage
-
-
-def test_its_error_can_be_collected(tmp_path):
-    """A compiled exception class would crash the interpreter here."""
-    error = StoreError(tmp_path, OSError())
-    error.cycle = error
-    del error
-    assert gc.collect()
 
 
 def test_a_state_in_a_newer_format_is_not_used(tmp_path):

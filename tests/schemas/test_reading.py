@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from earmark_schemas.codec import Codec
-from earmark_schemas.commands import Cost, FinishAttempt, Quantity, Query, Reserve
+from earmark_schemas.commands import Cost, FinishAttempt, ListBudgets, Quantity, Query, Reserve
 from earmark_schemas.decisions import Decision
 from earmark_schemas.errors import Unreadable
 from earmark_schemas.reading import Oversized, checked, read_command
@@ -36,6 +36,14 @@ def with_json(name, text):
 def with_amounts(data):
     assert AMOUNTS in AVRO
     return AVRO.replace(AMOUNTS, data)
+
+
+def respelt(command, byte, **change):
+    """The changed command, with this in place of the first byte that differs."""
+    before, after = CODEC.encode(command), bytearray(CODEC.encode(msgspec.structs.replace(command, **change)))
+    assert read_command(bytes(after), CODEC) != command
+    after[next(place for place, was in enumerate(before) if after[place] != was)] = byte
+    return bytes(after)
 
 
 def test_json_and_avro_give_the_same_command():
@@ -117,6 +125,9 @@ def test_an_oversized_record_is_refused_with_its_id():
         pytest.param(with_amounts(b"\x02\x0aMONEY" + b"\xff" * 20 + b"\x01\x00"), id="a 21-byte varint"),
         pytest.param(with_amounts(b"\x02\x0aMONEY\x01\x00"), id="a negative amount"),
         pytest.param(with_amounts(AMOUNTS + b"\x08"), id="an enum index past the end"),
+        pytest.param(respelt(RESERVE, 1, kind="SOFT"), id="an enum index of -1"),
+        pytest.param(respelt(RESERVE, 1, ttl_ms=0), id="a union index of -1"),
+        pytest.param(respelt(ListBudgets(id="7", root_id="R"), 7, managed=True), id="a boolean of 7"),
         pytest.param(CODEC.encode(Decision(id="7")), id="not a command"),
     ],
 )

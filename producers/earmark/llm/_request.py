@@ -18,6 +18,7 @@ from earmark.llm._rates import LIST_PRICES, Model, Rates
 from earmark.llm._reply import Reply, ReplyReader, header
 from earmark.llm._survey import Survey, survey, unbounded
 from earmark.llm._usage import Terms, Usage, price, tier_name
+from earmark_schemas.commands import ModelCall
 from earmark_schemas.errors import EarmarkError
 
 # A token is never less than a byte. The allowance covers the framing and the tool prompt that providers add.
@@ -62,23 +63,6 @@ class CallOptions:
             raise EarmarkError(f"`allow_fields` takes a list of names: [{self.allow_fields!r}].")
 
 
-@dataclass(frozen=True, slots=True)
-class WorstCase:
-    """The ledger's `model_call`. Money is in billionths, prices per million tokens; output counts all `n` choices."""
-
-    max_input_tokens: int
-    max_tokens: int
-    input_price: int
-    output_price: int
-    fixed_charge: int
-    min_tokens: int | None
-
-    @property
-    def money(self) -> int:
-        tokens = self.max_input_tokens * self.input_price + self.max_tokens * self.output_price
-        return -(-tokens // MILLION) + self.fixed_charge
-
-
 class ModelRequest:
     """Raises `UnpricedModel` unless the model has a price in `currency`, which is that of the budget to be charged.
 
@@ -119,8 +103,8 @@ class ModelRequest:
         self.provider = self._model.provider
         self._hide_usage = False
 
-    def worst_case(self) -> WorstCase:
-        """Bound the call at the dearest rates that it permits, or raise `UnboundedRequest`."""
+    def worst_case(self) -> ModelCall:
+        """Bound the call, with all `n` choices, at the dearest rates that it permits, or raise `UnboundedRequest`."""
         if _SEARCHES_UNASKED.search(f"{self.model} {self._model.id}"):
             raise unbounded(f"{self.model!r} searches the web, and bills all that it reads", "Use another model")
         found = survey(self._api, self._body, self._options.allow_fields)
@@ -140,7 +124,7 @@ class ModelRequest:
         predicted = len(msgspec.json.encode(self._body["prediction"])) if self._body.get("prediction") else 0
         fixed = max(card.fee_per_call() for card in cards) + choices * predicted * output_price
         least = self._options.min_tokens
-        return WorstCase(
+        return ModelCall(
             max_input_tokens=max_input + (choices - 1) * predicted,
             max_tokens=choices * cap,
             input_price=max(card.dearest("input", max_input, no_input) for card in cards),

@@ -18,6 +18,7 @@ from earmark_cli.backup.archive import Reader, Summary, Writer
 from earmark_cli.backup.exporting import export
 from earmark_cli.backup.importing import restore
 from earmark_cli.backup.sinks import ClusterSink, FolderSink
+from earmark_cli.broker import LocalBroker
 from earmark_reducer import checkpoint
 from earmark_reducer.checkpoint import Checkpoint
 from earmark_reducer.errors import Halt
@@ -98,7 +99,14 @@ def money_totals(cluster):
     return sum((Counter(found.money.get("USD", {})) for found in latest.values()), Counter())
 
 
-def test_a_ledger_moves_to_another_partition_count_and_on_to_a_folder(cluster, elsewhere, tmp_path):
+@pytest.fixture
+def other_cluster(java, tmp_path):
+    with LocalBroker(tmp_path / "kafka") as other:
+        yield Cluster(other.address)
+        other.kill()
+
+
+def test_a_ledger_moves_to_another_cluster_and_partition_count_and_on_to_a_folder(cluster, other_cluster, tmp_path):
     with Worker(cluster, tmp_path / "old") as worker:
         fill(cluster)
         done = earmark("export", tmp_path / "backup", "--json", *flags(cluster))
@@ -109,19 +117,19 @@ def test_a_ledger_moves_to_another_partition_count_and_on_to_a_folder(cluster, e
     frames = Reader(tmp_path / "backup").read(archive.ROWS, archive.EVENTS, advance=None)
     assert "root-1" in (contents := repr(list(frames))) and TOKEN not in contents
 
-    done = earmark("import", tmp_path / "backup", "--partitions=2", *flags(elsewhere))
+    done = earmark("import", tmp_path / "backup", "--partitions=2", *flags(other_cluster))
     assert "Open attempts: 8" in done.stdout, done.stderr
-    assert Admin(elsewhere).check().partitions == 2
+    assert Admin(other_cluster).check().partitions == 2
     for topic in "ledger", "settled":
-        assert history(elsewhere, topic) == history(cluster, topic)
-    assert money_totals(elsewhere) == money_totals(cluster) == {"measured": 24, "reclaimed": 15976}
-    with Worker(elsewhere, tmp_path / "new") as worker:
-        assert_open_attempts_settle(elsewhere)
+        assert history(other_cluster, topic) == history(cluster, topic)
+    assert money_totals(other_cluster) == money_totals(cluster) == {"measured": 24, "reclaimed": 15976}
+    with Worker(other_cluster, tmp_path / "new") as worker:
+        assert_open_attempts_settle(other_cluster)
         with pytest.raises(EarmarkError, match="A reducer is running"):
-            restore(Reader(tmp_path / "backup"), elsewhere)
+            restore(Reader(tmp_path / "backup"), other_cluster)
         worker.stop()
     with pytest.raises(EarmarkError, match="is not empty"):
-        restore(Reader(tmp_path / "backup"), elsewhere)
+        restore(Reader(tmp_path / "backup"), other_cluster)
 
     restore(Reader(tmp_path / "backup"), tmp_path / "folder")
     assert_open_attempts_settle(tmp_path / "folder")

@@ -6,8 +6,9 @@ from decimal import Decimal
 import pytest
 
 from earmark.llm import CallOptions, UnboundedRequest, UnpricedModel
-from earmark.llm._request import ModelRequest, WorstCase
+from earmark.llm._request import ModelRequest
 from earmark.llm._survey import api_of
+from earmark_schemas.commands import ModelCall
 from earmark_schemas.errors import EarmarkError
 from earmark_schemas.money import to_nanos
 
@@ -47,13 +48,17 @@ def settle(call, **reply):
 def test_a_text_request_is_bounded_by_its_bytes_and_its_cap():
     size = len(compact(BODIES[MESSAGES]))
     worst = request(MESSAGES, region="global").worst_case()
-    assert worst == WorstCase(size + 1024, 1000, 5 * 10**9, 25 * 10**9, 0, None)
-    assert worst.money == (size + 1024) * 5000 + 1000 * 25_000
+    assert worst == ModelCall(
+        max_input_tokens=size + 1024, max_tokens=1000, input_price=5 * 10**9, output_price=25 * 10**9
+    )
 
 
 def test_embeddings_have_no_output_and_go_unchanged():
     call, body = request("embeddings", min_tokens=5, tier="default"), compact(BODIES["embeddings"])
-    assert (call.worst_case(), call.body(0)) == (WorstCase(len(body), 0, 20_000_000, 0, 0, None), body)
+    assert call.worst_case() == ModelCall(
+        max_input_tokens=len(body), max_tokens=0, input_price=20_000_000, output_price=0
+    )
+    assert call.body(0) == body
 
 
 @pytest.mark.parametrize(
@@ -300,7 +305,7 @@ def test_no_reply_that_the_sent_body_allows_costs_more_than_was_granted(api):
         call = request(api, fields, **options)
         worst = call.worst_case()
         max_tokens = rng.choice([worst.max_tokens, rng.randint(worst.min_tokens or worst.max_tokens, worst.max_tokens)])
-        granted = worst.money - (worst.max_tokens - max_tokens) * worst.output_price // 10**6
+        granted = worst.amounts(worst.max_input_tokens, max_tokens)["MONEY"]
         sent = json.loads(call.body(max_tokens))
         for _ in range(5):
             usage = settle(call, **random_reply(rng, api, sent, worst.max_input_tokens, options.get("region")))
