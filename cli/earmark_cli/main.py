@@ -7,6 +7,7 @@ import sys
 import typer
 
 from earmark_cli import verbs
+from earmark_cli.options import with_target
 from earmark_schemas.errors import EarmarkError
 
 
@@ -20,7 +21,7 @@ def build(wanted: str | None = None) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(module.app, name=verb)
         else:
-            app.command(verb)(module.main)
+            app.command(verb)(with_target(module.main))
     return app
 
 

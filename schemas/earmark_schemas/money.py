@@ -25,11 +25,6 @@ _AMOUNT = re.compile(
 _NUMBER = re.compile(r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+(?:_\d+)*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 
 
-def parse_decimal(text: str) -> Decimal:
-    """Read a number such as `1,000`, `1_000`, `-12.50` or `$12.50`. A currency's symbol or code is dropped."""
-    return _parse(text)[0]
-
-
 def parse_amount(resource: str, value: Decimal | int | str, currency: str | None = None) -> int:
     """Return what the ledger counts for `value`: billionths for `MONEY`, else a whole number. The sign is kept."""
     if isinstance(value, bool) or not isinstance(value, Decimal | int | str):

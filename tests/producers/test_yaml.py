@@ -1,7 +1,7 @@
 import pytest
 
 from earmark._yaml import FileError, load, loads
-from earmark_schemas.money import parse_decimal
+from earmark_schemas.money import parse_amount
 
 TEXT = "# budgets\nname: café\nitems:\n  - no\n  - 007\n  - 1.10\n  - null\n"
 
@@ -59,7 +59,9 @@ def test_a_merge_fills_in_only_what_was_left_out():
 )
 def test_an_error_names_the_file_the_line_and_the_cause(content, message):
     with pytest.raises(FileError, match="^f.yaml" + message):
-        loads(content, "f.yaml").fields(["limit"], required=["limit"])["limit"].parse(parse_decimal)
+        loads(content, "f.yaml").fields(["limit"], required=["limit"])["limit"].parse(
+            lambda text: parse_amount("MONEY", text)
+        )
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -3,7 +3,7 @@ from decimal import Decimal, localcontext
 import pytest
 
 from earmark_schemas.errors import EarmarkError
-from earmark_schemas.money import format_money, from_nanos, parse_amount, parse_decimal, to_nanos
+from earmark_schemas.money import format_money, from_nanos, parse_amount, to_nanos
 
 
 @pytest.mark.parametrize(
@@ -21,19 +21,19 @@ from earmark_schemas.money import format_money, from_nanos, parse_amount, parse_
     ],
 )
 def test_numbers_are_read_as_people_type_them(text, number):
-    assert parse_decimal(text) == Decimal(number)
+    assert parse_amount("MONEY", text) == to_nanos(Decimal(number))
 
 
 @pytest.mark.parametrize("text", ["1,5", "1.000,50", "0,500", "1.000.000", "12,34,567"])
 def test_an_ambiguous_separator_is_never_guessed(text):
     with pytest.raises(EarmarkError, match="ambiguous"):
-        parse_decimal(text)
+        parse_amount("MONEY", text)
 
 
 @pytest.mark.parametrize("text", ["", "NaN", "inf", "$", "--1", "-$-1", "5k", "1e999999999", "1 000", "9" * 5000])
 def test_other_text_is_not_a_number(text):
     with pytest.raises(EarmarkError, match="not a number"):
-        parse_decimal(text)
+        parse_amount("MONEY", text)
 
 
 def test_nanos_round_up_and_ignore_the_callers_decimal_context():

@@ -7,12 +7,13 @@ from zoneinfo import ZoneInfo
 import typer
 
 from earmark_cli.operating import Actor, BudgetPath, Json, connect, new_id, resolve, send
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_schemas.commands import Adjust
 from earmark_schemas.errors import EarmarkError
 
 
 def main(
+    target: Target,
     path: BudgetPath,
     amount: Annotated[
         list[str], typer.Option("--amount", "-a", help="12.50, -12.50 for a credit, or RESOURCE=N. May be repeated.")
@@ -28,16 +29,13 @@ def main(
     *,
     actor: Actor,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Book spend that had no attempt, such as an opening balance or an invoice difference."""
     from earmark_cli.finance.quantities import read_amounts, show_amounts
     from earmark_cli.finance.times import last_moment, read_time, show_time
 
     span = None if booked_at is None else read_time(booked_at)
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         found = resolve(link, path)
         currency, zone = found.budget.settings.currency, ZoneInfo(found.budget.settings.zone)
         amounts = read_amounts(amount, currency, signed=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from earmark_cli.budget_file import DEFAULT, NO_CHANGES, File
 from earmark_cli.lines import print_json
 from earmark_cli.operating import Actor, Json, Note, Yes, ask_all, confirm, connect
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 from earmark_schemas.errors import EarmarkError
 
@@ -17,15 +17,7 @@ if TYPE_CHECKING:
 
 
 def main(
-    file: File = DEFAULT,
-    yes: Yes = False,
-    *,
-    actor: Actor,
-    note: Note = None,
-    as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
+    target: Target, file: File = DEFAULT, yes: Yes = False, *, actor: Actor, note: Note = None, as_json: Json = False
 ) -> None:
     """Make the live tree match a budget file. Asks first if that undoes a change made by hand, or closes a budget."""
     from earmark_cli.budget_file.history import applied_note
@@ -34,7 +26,7 @@ def main(
     from earmark_cli.budget_file.showing import present, summary
     from earmark_cli.budget_file.steps import steps_of
 
-    roots, target = read(file), ledger_at(url, prefix, properties)
+    roots = read(file)
     with connect(target) as link:
         plans = present(link, target, roots, as_json)
         sys.stdout.flush()

@@ -6,23 +6,21 @@ import typer
 
 from earmark_cli.lines import print_json
 from earmark_cli.operating import Json
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 
 
 def main(
+    target: Target,
     live: Annotated[
         bool, typer.Option(help="Compare with the reducer's balances. On Kafka one must be running.")
     ] = True,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Rebuild every balance from the ledger's events and check it. Exits 1, naming the first event that is wrong."""
     from earmark_cli.audit import audit
 
-    verdict = audit(ledger_at(url, prefix, properties), live=live, show_progress=True)
+    verdict = audit(target, live=live, show_progress=True)
     if as_json:
         print_json(verdict)
     elif verdict.ok:

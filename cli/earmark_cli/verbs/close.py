@@ -1,23 +1,15 @@
 """`earmark close`: end a subtree for good."""
 
 from earmark_cli.operating import Actor, BudgetPath, Json, Note, Yes, confirm, connect, new_id, resolve, send
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_schemas.commands import CloseBudget
 
 
 def main(
-    path: BudgetPath,
-    yes: Yes = False,
-    *,
-    actor: Actor,
-    note: Note = None,
-    as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
+    target: Target, path: BudgetPath, yes: Yes = False, *, actor: Actor, note: Note = None, as_json: Json = False
 ) -> None:
     """Close a budget and all below it: cancel running attempts, and return the reserves. This cannot be undone."""
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         found = resolve(link, path)
         done = f"{found.node_id} was closed already."
         if found.budget.state in ("OPEN", "FROZEN"):

@@ -10,7 +10,7 @@ import typer
 from earmark_cli.finance.options import Root, Since, Until, Within
 from earmark_cli.lines import print_json
 from earmark_cli.operating import Actor, Json, Note, Yes, confirm, connect
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 from earmark_schemas.errors import EarmarkError
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def main(
+    target: Target,
     attempt: Annotated[
         str | None, typer.Argument(help="Its id. Without one, conservative settlements are corrected in bulk.")
     ] = None,
@@ -40,15 +41,12 @@ def main(
     actor: Actor,
     note: Note = None,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Book an attempt's true cost. In bulk, choose attempts by when they were granted. Safe to run twice."""
     from earmark_cli.finance.correcting import Selection, plan_many, plan_one, preview, send_all
     from earmark_cli.finance.times import Window
 
-    target, true_cost = ledger_at(url, prefix, properties), _true_cost(to, zero, observed)
+    true_cost = _true_cost(to, zero, observed)
     if (attempt is not None) == any((since, until, within, executor, label)):
         raise EarmarkError(
             "Name one attempt, or else choose many with --since, --until, --budget, --executor or --label."

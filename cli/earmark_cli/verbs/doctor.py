@@ -6,24 +6,22 @@ from typing import Annotated
 import typer
 
 from earmark_cli.lines import print_json
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 
 
 def main(
+    target: Target,
     timeout: Annotated[
         float, typer.Option(min=0.1, max=600, metavar="SECONDS", help="How long to wait for each answer.")
     ] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print each check as a line of JSON.")] = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Check the broker, topics, reducers, lag and clocks, and give a remedy for each fault. Exits 1 if there is one."""
     from earmark_cli.doctor.cluster import examine_cluster
     from earmark_cli.doctor.folder import examine_folder
 
-    target, is_well = ledger_at(url, prefix, properties), True
+    is_well = True
     for check in examine_folder(target) if isinstance(target, Path) else examine_cluster(target, timeout):
         is_well &= check.status != "wrong"
         if as_json:

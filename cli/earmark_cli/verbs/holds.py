@@ -14,7 +14,7 @@ from earmark_cli import listing
 from earmark_cli.amounts import show_amount
 from earmark_cli.lines import print_json
 from earmark_cli.operating import Json, connect, new_id, resolve
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 from earmark_schemas.commands import ListBudgets
 from earmark_schemas.views import BudgetView, HoldView
@@ -46,15 +46,13 @@ class Hold(msgspec.Struct):
 
 
 def main(
+    target: Target,
     path: Annotated[str | None, typer.Argument(help="A budget, such as acme/support. All roots by default.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most holds to show.")] = 100,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """List the attempts, reservations and reserves that hold capacity in a subtree."""
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         tops = listing.roots(link, sys.maxsize - 1)[0] if path is None else [listing.branch_of(resolve(link, path))]
         found = list(islice((hold for top in tops for hold in _within(link, top.root_id, top.view)), limit + 1))
     if as_json:

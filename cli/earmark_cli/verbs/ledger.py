@@ -10,7 +10,7 @@ from earmark_cli.amounts import show_amount
 from earmark_cli.finance.options import Period, Root, Since, Until, Within
 from earmark_cli.lines import print_json
 from earmark_cli.operating import Json
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 
 
@@ -23,6 +23,7 @@ class Status(StrEnum):
 
 
 def main(
+    target: Target,
     within: Within = None,
     root: Root = None,
     period: Period = None,
@@ -32,9 +33,6 @@ def main(
     resource: Annotated[str | None, typer.Option("--resource", "-r", help="Only this resource.")] = None,
     attempt: Annotated[str | None, typer.Option(help="Only this attempt's entries.")] = None,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """List the ledger's entries, each root's in order. With --json each is a cost_entry."""
     from earmark._amounts import resource_named
@@ -47,7 +45,7 @@ def main(
     resource, shaping, mentions = resource and resource_named(resource), of_kinds(*SHAPING), mentioning(attempt or "")
     keep = None if attempt is None else lambda value: shaping(value) or mentions(value)
     # A bar would be drawn among the entries, or over a pager.
-    for event in read_events(ledger_at(url, prefix, properties), root, keep, show_progress=sys.stdout.seekable()):
+    for event in read_events(target, root, keep, show_progress=sys.stdout.seekable()):
         tree.follow(event)
         for entry in cost_entries(tree, event):
             wanted = (

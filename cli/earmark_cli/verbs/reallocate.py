@@ -7,13 +7,14 @@ import typer
 from earmark_cli.amounts import show_limit, typed_limit
 from earmark_cli.changing import Resource, resource_under
 from earmark_cli.operating import Actor, Json, Note, connect, new_id, resolve, send
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_schemas.commands import Reallocate
 from earmark_schemas.errors import EarmarkError
 from earmark_schemas.vocabulary import MONEY
 
 
 def main(
+    target: Target,
     source: Annotated[str, typer.Argument(metavar="FROM", help="The budget that gives, such as acme/research.")],
     to: Annotated[str, typer.Argument(metavar="TO", help="Its sibling, which receives.")],
     amount: Annotated[str, typer.Argument(help="How much of which limit: 2000/month, or 2000 of the lifetime's.")],
@@ -22,12 +23,9 @@ def main(
     actor: Actor,
     note: Note = None,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Move part of one budget's limit to a sibling, with any guarantee that no longer fits. All or nothing."""
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         giver, receiver = resolve(link, source), resolve(link, to)
         if giver.root_id != receiver.root_id:
             raise EarmarkError("Nothing is shared between roots. Use `earmark set-limit` on each budget.")

@@ -5,7 +5,7 @@ from typing import Annotated, Final
 import typer
 
 from earmark_cli.operating import Actor, Json, Note, connect, look_up, new_id, resolve, send
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 from earmark_schemas.commands import ReinstateExecutor
 from earmark_schemas.errors import EarmarkError
@@ -14,18 +14,16 @@ _MOST_LISTED: Final = 100
 
 
 def main(
+    target: Target,
     root: Annotated[str, typer.Argument(help="The root that it is suspended under, or any budget there.")],
     executor: Annotated[str, typer.Argument(help="Its id, as `earmark status` shows it.")],
     *,
     actor: Actor,
     note: Note = None,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Let an executor that was suspended for an overrun commit again."""
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         root_id = resolve(link, root).root_id
         answer = look_up(link, root_id, root_id)
         suspended = answer.suspended if answer else []

@@ -8,7 +8,7 @@ import typer
 from earmark_cli.changing import Resource
 from earmark_cli.finance.options import Period, Root, Since, Until, Within
 from earmark_cli.operating import Json
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 from earmark_schemas.errors import EarmarkError
 from earmark_schemas.vocabulary import MONEY
@@ -17,6 +17,7 @@ _COLUMNS = "root, budget, path, level1, level2..., executor, action, reason, out
 
 
 def main(
+    target: Target,
     by: Annotated[
         list[str] | None, typer.Option(help=f"Labels, such as team,model, or any of {_COLUMNS}.", show_default="level1")
     ] = None,
@@ -31,9 +32,6 @@ def main(
     resource: Resource = MONEY,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with MONEY in currency units.")] = False,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Add up spend, with what was measured, assumed, corrected and adjusted apart."""
     from earmark._amounts import resource_named
@@ -47,7 +45,7 @@ def main(
     columns = [name.strip() for names in by or ["level1"] for name in names.split(",") if name.strip()]
     resource = resource_named(resource)
     spend = Spend(columns, resource, within, Window(period, since, until), Window(until=as_of))
-    rows = spend.rows(read_events(ledger_at(url, prefix, properties), root, of_kinds(*KINDS)))
+    rows = spend.rows(read_events(target, root, of_kinds(*KINDS)))
     if as_csv:
         sheets.print_csv(columns, resource, rows)
     elif as_json:

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from earmark._link import Link, invalid, open_link
-from earmark_cli import options
 from earmark_cli.lines import Line, print_json, read_lines
+from earmark_cli.options import Target
 from earmark_schemas.decisions import Decision
 from earmark_schemas.errors import EarmarkError, Unreadable
 
@@ -18,14 +18,11 @@ _MOST_IN_FLIGHT = 500
 
 
 def main(
+    target: Target,
     file: Annotated[Path, typer.Argument(help="JSON Lines commands, without `at`. - is stdin.")],
     timeout: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds to wait for each decision.")] = 10,
-    url: options.Url = None,
-    prefix: options.Prefix = None,
-    properties: options.Properties = None,
 ) -> None:
     """Send commands in order, and print each one's decision as JSON. A refusal is an answer, not a failure."""
-    target = options.ledger_at(url, prefix, properties)
     if str(file) != "-" and file.is_file():
         for line in read_lines(file):  # So that a broken file is not half sent.
             _check(line)

@@ -7,12 +7,13 @@ import typer
 from earmark_cli.amounts import limits_of, per, show_limit, typed_limit, unit
 from earmark_cli.changing import Resource, resource_under, update
 from earmark_cli.operating import Actor, BudgetPath, Json, Note, connect, resolve, send
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_schemas.errors import EarmarkError
 from earmark_schemas.vocabulary import MONEY
 
 
 def main(
+    target: Target,
     path: BudgetPath,
     limit: Annotated[str, typer.Argument(help="500/hour, or 500 for its whole life. none/hour removes that limit.")],
     resource: Resource = MONEY,
@@ -20,14 +21,11 @@ def main(
     actor: Actor,
     note: Note = None,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Set or remove one of a budget's limits. Its other limits stay."""
     from earmark._limits import split_period
 
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         found = resolve(link, path)
         resource = resource_under(link, found.root_id, resource)
         currency, (figure, period) = found.budget.settings.currency, split_period(limit)

@@ -15,7 +15,7 @@ from earmark_cli import listing
 from earmark_cli.lines import print_json
 from earmark_cli.listing import Branch
 from earmark_cli.operating import Json, connect, look_up_all, resolve
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 
 if TYPE_CHECKING:
@@ -33,18 +33,16 @@ class Picture(NamedTuple):
 
 
 def main(
+    target: Target,
     path: Annotated[str | None, typer.Argument(help="A budget, such as acme/support. All roots by default.")] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every second, until Ctrl-C.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="The most budgets to show below PATH.")] = 50,
     depth: Annotated[int | None, typer.Option(min=0, help="The most levels to show below PATH.")] = None,
     after: Annotated[str, typer.Option(metavar="ID", help="Start after this child of PATH, or this root.")] = "",
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Show what each budget has spent, holds, protects and has free."""
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         look = partial(_look, link, path, limit, depth, after)
         if watch:
             with suppress(KeyboardInterrupt):

@@ -8,8 +8,8 @@ import msgspec
 import typer
 
 from earmark._feed import Record, read_topic
-from earmark_cli import options
 from earmark_cli.lines import print_json
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 from earmark_schemas.errors import Unreadable
 from earmark_schemas.money import format_money, from_nanos
@@ -20,17 +20,14 @@ _DETAIL = {"root_id", "ancestor_path", "entries", "settings", "token_hash", "pay
 
 
 def main(
+    target: Target,
     topic: Annotated[str, typer.Argument(help="Without its prefix: ledger, settled, decisions, attempts and so on.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print each whole message as a line of JSON.")] = False,
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin at the oldest record, not now.")] = False,
     until_end: Annotated[bool, typer.Option("--until-end", help="Stop at the present end.")] = False,
     root: Annotated[str | None, typer.Option(help="Only this root budget's records.")] = None,
-    url: options.Url = None,
-    prefix: options.Prefix = None,
-    properties: options.Properties = None,
 ) -> None:
     """Print a topic's committed records, in order within each root. Tokens are masked."""
-    target = options.ledger_at(url, prefix, properties)
     if until_end and not from_start:
         print("earmark: there is nothing between now and the present end. Add --from-start.", file=sys.stderr)
     records = read_topic(target, topic, from_start=from_start, until_end=until_end, root_id=root, idle=sys.stdout.flush)

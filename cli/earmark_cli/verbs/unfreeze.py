@@ -2,21 +2,12 @@
 
 from earmark_cli.changing import frozen_above, update
 from earmark_cli.operating import Actor, BudgetPath, Json, Note, connect, resolve, send
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 
 
-def main(
-    path: BudgetPath,
-    *,
-    actor: Actor,
-    note: Note = None,
-    as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
-) -> None:
+def main(target: Target, path: BudgetPath, *, actor: Actor, note: Note = None, as_json: Json = False) -> None:
     """Let a frozen budget admit new work again."""
-    with connect(ledger_at(url, prefix, properties)) as link:
+    with connect(target) as link:
         found = resolve(link, path)
         done = (
             f"Unfroze {found.node_id}." if found.budget.settings.frozen else f"{found.node_id} was not frozen itself."

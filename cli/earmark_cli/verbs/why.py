@@ -9,7 +9,7 @@ import typer
 from earmark_cli.finance.options import Root, Within
 from earmark_cli.lines import print_json
 from earmark_cli.operating import Json
-from earmark_cli.options import Prefix, Properties, Url, ledger_at
+from earmark_cli.options import Target
 from earmark_cli.terminal import safe
 from earmark_schemas.connection import Cluster
 from earmark_schemas.errors import EarmarkError
@@ -17,17 +17,14 @@ from earmark_schemas.events import AttemptCommitted, AttemptRefused, BudgetCreat
 
 
 def main(
+    target: Target,
     attempt: Annotated[str | None, typer.Argument(help="Its id. Without one, the latest refusals are listed.")] = None,
     within: Within = None,
     root: Root = None,
     last: Annotated[int, typer.Option(min=1, help="How many refusals to list.")] = 20,
     as_json: Json = False,
-    url: Url = None,
-    prefix: Prefix = None,
-    properties: Properties = None,
 ) -> None:
     """Tell what happened to an attempt and what to do about it, or list the latest refusals."""
-    target = ledger_at(url, prefix, properties)
     if attempt is None:
         _list_refusals(target, root, within, last, as_json)
     elif within is None:
