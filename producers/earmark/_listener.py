@@ -142,7 +142,7 @@ class Listener:
         return [self._place(partition) for partition in partitions if self._starts.pop(partition, None) is None]
 
     def _forget(self, request: Request) -> None:
-        self._timed.remove(request)
+        self._timed.discard(request)
         if request.partition is not None:
             same = self._expected[key := request.command.id.encode()]
             same.remove(request)

@@ -23,7 +23,7 @@ SLACK_MS: Final = 1000
 _RETICK_SECONDS: Final = 5
 _MOST_WAITING_BYTES: Final = 8 << 20
 _RECORD_OVERHEAD: Final = 300
-_PREFETCH: Final = {"queued.max.messages.kbytes": 2048, "queued.min.messages": 2000}
+_PREFETCH: Final = {"queued.max.messages.kbytes": 2048, "queued.min.messages": 2000, "fetch.wait.max.ms": 800}
 
 _log = logging.getLogger("earmark.reducer")
 

@@ -32,6 +32,7 @@ _GROUP: Final = {
 }
 _RELEASE_SECONDS: Final = 3
 _CHECK_SECONDS: Final = 3
+_TOPICS_SECONDS: Final = 6
 _JOIN_SECONDS: Final = 10
 _STUCK_SECONDS: Final = 120
 _M_ARENA_MAX: Final = -8
@@ -165,7 +166,7 @@ class Worker:
     def _watch_topics(self, plant: Plant) -> None:
         doubts = 0
         while not self._stopping and not self._failure:
-            time.sleep(_CHECK_SECONDS if not doubts else 0.5)
+            time.sleep(0.5 if doubts else _TOPICS_SECONDS)
             try:
                 layout = plant.admin.layout()
                 doubts = 0
