@@ -34,7 +34,7 @@ _BUDGET: Final = ("shard", "root", "budget")
 _LIMIT: Final = (*_BUDGET, "resource", "unit", "period")
 HISTOGRAMS: Final = {
     "grant_seconds": "From the append of a command, of any kind, to the commit of its decision.",
-    "commit_seconds": "How long a Kafka transaction takes.",
+    "commit_seconds": "How long a Kafka transaction takes to commit.",
     "takeover_seconds": "How long fencing and restoring a shard takes.",
 }
 # Those that end in _total are counters, and the rest are gauges.
