@@ -39,8 +39,9 @@ def warm_up(options):
         loaded = preload(client, 2000)
         with running as process:
             drain(client, process, *loaded)
-            for _ in range(6):
+            for _ in range(4):
                 closed_loop(client, 1)
+                open_loop(client, 500)
 
 
 def cliffs(options):
@@ -74,7 +75,7 @@ def load(options):
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     header("", "Commands a second", "Grant p50 / p99 ms")
-    for name in chosen(options, dict.fromkeys(["earmark", "streams:1", "bare"])):
+    for name in chosen(options, dict.fromkeys(["bare", "earmark", "streams:1"])):
         points = {}
         with contender(options, name) as (client, running):
             loaded = preload(client, 30_000)

@@ -20,7 +20,7 @@ _MOST_BYTES: Final = 8 << 20
 _MOST_SECONDS: Final = 0.1
 _MOST_BACKLOG_SECONDS: Final = 0.9
 _FEW: Final = 1000
-_STRIDE: Final = 32  # Steps between one sending, and look at the limits, and the next.
+_STRIDE: Final = 32  # After so many steps, their records are sent and the limits are checked.
 _WAIT_SECONDS: Final = 0.6
 # Keeps an idle shard's periods, retention and offsets moving.
 _IDLE_TICK_MS: Final = 60_000

@@ -25,6 +25,7 @@ _READ_AT_ONCE: Final = 10_000
 # Compaction drops a deletion after a while, and a reader that is further behind would bring the row back.
 _TRUSTED_SECONDS: Final = TOMBSTONE_MS / 2000
 _TIDY_SECONDS: Final = 600
+_LOOKUP_SECONDS: Final = 3
 
 _log = logging.getLogger("earmark.reducer")
 
@@ -78,6 +79,8 @@ class Replica:
         if self._consumer is None:
             settings = {"group.id": self._cluster.topic("reducer"), "enable.partition.eof": True}
             self._consumer = self._cluster.consumer(settings | {"fetch.wait.max.ms": 250})
+            if not mark.offset:  # Without knowing the leader, it would wait half a second to ask for the beginning.
+                self._consumer.list_topics(topic, _LOOKUP_SECONDS)
             self._consumer.assign([TopicPartition(topic, mark.partition, mark.offset or OFFSET_BEGINNING)])
         first = self._consumer.poll(timeout_seconds)
         if first is None:
