@@ -28,9 +28,8 @@ def counted(amounts: AmountSpec | None, currency: str | None, *, signed: bool = 
     result = {}
     for name, value in amounts.items() if isinstance(amounts, Mapping) else [(MONEY, amounts)]:
         resource = resource_named(name)
-        result[resource] = count = (_parse_plain if type(value) in (str, int) else parse_amount)(
-            resource, value, currency
-        )
+        parse = _parse_plain if type(value) in (str, int) else parse_amount
+        result[resource] = count = parse(resource, value, currency)
         if count < 0 and not signed:
             raise EarmarkError(f"{resource} cannot be negative, as {value} is.")
     return result

@@ -169,7 +169,7 @@ class KafkaTransport:
             time.sleep(_RETRY_SECONDS)
 
     def _send_backlog(self, most: int = sys.maxsize) -> Request | None:
-        """Return the first request that is left."""
+        """None once all have gone. Otherwise the request that it stopped at."""
         for _ in range(most):
             with self._lock:
                 if self._closed or not self._backlog:

@@ -53,7 +53,7 @@ class Brokers:
         replica = SimpleNamespace(write=lambda changes, reindex: store.write(changes, reindex, {}))
         lanes = Lanes(self, 0, dict(self.ends), self)
         keep = self.outputs.extend
-        writer = SimpleNamespace(send=keep, commit=keep, is_open=True, is_sound=lambda: True)
+        writer = SimpleNamespace(send=keep, commit=keep, is_open=False, is_sound=lambda: True)
         self.owner = Owner(plant, Stats(0).for_shards(1)[0], replica, engine, lanes, writer)
 
     def send(self, sent, topic=None):

@@ -45,7 +45,7 @@ def test_the_codec_writes_what_plain_avro_writes():
 def test_remembered_fields_are_neither_shared_nor_kept_without_bound():
     writer = Codec()
     tracemalloc.start()
-    for n in range(3000):
+    for n in range(9000):
         message = Reserve(**RESERVE | {"node_id": f"{n:0500}", "amounts": {f"{n:05000}": n}, "root_id": "R" * 500})
         assert writer.decode(writer.encode(message)) == message
     kept, _ = tracemalloc.get_traced_memory()

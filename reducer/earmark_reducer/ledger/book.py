@@ -68,9 +68,6 @@ class Book:
         return node
 
     def node(self, node_id: str) -> Node:
-        node = self.state.nodes.get((self.root.id, node_id))
-        if node is not None and node.current_until > self.now:
-            return node
         return self.find(node_id) or refuse(
             "UNKNOWN_BUDGET", f"There is no budget {node_id!r} under {self.root.id!r}. Create it first."
         )

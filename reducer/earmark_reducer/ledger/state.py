@@ -38,7 +38,7 @@ class State:
         self._stored = stored
         self._cache_rows = cache_rows
         self._rows: dict[str, Row] = {}
-        self.nodes: dict[tuple[str, str], Node] = {}
+        self._nodes: dict[tuple[str, str], Node] = {}
         # By the row's identity, as one key may pass to another row, and the first one's entries must still go.
         self._reindex: dict[int, Reindex] = {}
         # The rows added since the last commit. They are sorted into lists only if one is asked for.
@@ -57,10 +57,10 @@ class State:
         return row
 
     def node(self, root_id: str, node_id: str) -> Node | None:
-        node = self.nodes.get((root_id, node_id))
+        node = self._nodes.get((root_id, node_id))
         if node is None and type(row := self.get(key_of(HOLDER, root_id, node_id))) is Budget:
             parent = None if row.parent_id is None else self.node(root_id, row.parent_id)
-            node = self.nodes[root_id, node_id] = Node(root_id, node_id, row, parent)
+            node = self._nodes[root_id, node_id] = Node(root_id, node_id, row, parent)
         return node
 
     def add(self, key: str, row: Row) -> None:
@@ -84,7 +84,7 @@ class State:
 
     def retire(self, node: Node) -> None:
         self.delete(node.key, node.row)
-        del self.nodes[node.root_id, node.id]
+        del self._nodes[node.root_id, node.id]
 
     def members(self, listing: str, after: str = "", page: int = 100) -> Iterator[str]:
         """The names on a list, in order, those that have since left it among them."""
@@ -125,13 +125,13 @@ class State:
 
     def forget(self, keep: int) -> None:
         """Empty the cache, but for the budgets if there are at most so many. The overlay must be empty."""
-        if len(self.nodes) <= keep:
-            self._rows = {node.key: node.row for node in self.nodes.values()}
+        if len(self._nodes) <= keep:
+            self._rows = {node.key: node.row for node in self._nodes.values()}
             return
-        for node in self.nodes.values():
+        for node in self._nodes.values():
             node.chain = ()  # It refers to itself, and the collector seldom runs.
         self._rows.clear()
-        self.nodes.clear()
+        self._nodes.clear()
 
     def _is_set(self, urgent: bool, timer: Timer) -> bool:
         row = self.get(timer[2])

@@ -51,6 +51,7 @@ def test_a_text_request_is_bounded_by_its_bytes_and_its_cap():
     assert worst == ModelCall(
         max_input_tokens=size + 1024, max_tokens=1000, input_price=5 * 10**9, output_price=25 * 10**9
     )
+    assert worst.amounts(worst.max_input_tokens, worst.max_tokens)["MONEY"] == (size + 1024) * 5000 + 1000 * 25_000
 
 
 def test_embeddings_have_no_output_and_go_unchanged():
